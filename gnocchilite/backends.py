@@ -31,11 +31,10 @@ class Backends:
         self.indexer.upgrade(sacks, self.config.get(ArchivePolicyOptions).default_aggregation_methods)
         layout = self.indexer.sacks.layout()
         self.incoming.prepare(layout.sacks)
+        self.incoming.upgrade()
         if layout.generation and self.indexer.settings.get(QUEUES_SETTING) is None:  # format 1 kept no count
             left = self.incoming.backlog(range(MAX_SACKS))
             self.indexer.settings.put(QUEUES_SETTING, 1 + max(left, default=0))
-        if self.indexer.gate.is_open():
-            self.incoming.upgrade()
 
     def warnings(self) -> list[str]:
         """Ways in which the servers are set to lose what they confirmed."""

@@ -45,7 +45,6 @@ class Heartbeat:
             report["telemetry"] = telemetry.snapshot()
             members = self._indexer.members.heartbeat(self.id, self._role, 3 * self._interval_s, report)
             self._due_s, self._published_activity = time.monotonic() + self._interval_s, activity
-        self._indexer.gate.try_to_open()
         return members
 
     def keep_beating(self) -> threading.Event:
@@ -57,7 +56,6 @@ class Heartbeat:
                 try:
                     if time.monotonic() >= self._due_s or telemetry.activity() != self._published_activity:
                         self.beat()
-                    self._indexer.gate.try_to_open()
                 except Error as error:
                     log.debug("heartbeat failed: %s", error)
                 has_tried.set()

@@ -18,9 +18,7 @@ from gnocchilite.api.app import Application
 from gnocchilite.api.auth import open_authenticator
 from gnocchilite.backends import Backends
 from gnocchilite.config import Config
-from gnocchilite.indexer.sql import schema
 from gnocchilite.model.access import Caller
-from gnocchilite.telemetry import snapshot
 from tests.servers import free_port, wait_until
 
 COMMAND = Path(sys.executable).with_name("gnocchilite")
@@ -45,24 +43,6 @@ def write_config(path, options):
     with open(path, "w") as file:
         parser.write(file)
     return path
-
-
-def close_gate(indexer):
-    """As if a process of the first release ran, until `open_gate`. Other processes must start afterwards."""
-    older = {
-        "id": "older",
-        "role": "api",
-        "expires_ms": 2**62,
-        "report": json.dumps({"telemetry": snapshot()}),
-    }
-    indexer.database.execute(schema.members.insert().values(older))
-    indexer.database.execute(schema.settings.delete().where(schema.settings.c.name == "format"))
-    indexer.gate.__init__(indexer.database)
-
-
-def open_gate(indexer):
-    indexer.members.leave("older")
-    assert indexer.gate.try_to_open() == []
 
 
 def basic(user, password=""):

@@ -259,7 +259,6 @@ class Archive:
         Each metric changes at once or not at all. None has changed after `Invalid`, unless a back window
         closed over an end of the range meanwhile.
         """
-        self.indexer.gate.require("Replacing or deleting measures")
         wanted = Replacement.from_measures(measures, start_ns, stop_ns)
         self.refresh(wanted.keys)
         shares = [(self.sack(number), wanted.of(keys)) for number, keys in self._by_sack(wanted.keys)]
@@ -278,7 +277,6 @@ class Archive:
 
     def move(self, key: int, policy: ArchivePolicy) -> None:
         """Give a metric another policy, in the archive and the indexer at once."""
-        self.indexer.gate.require("Moving a metric to another policy")
         self.refresh(np.array([key]))
         self._require_fitted(sack := self.sack(key % self.layout.sacks))
         move(sack, key, policy)

@@ -81,7 +81,6 @@ class Placement:
         with self._lock:
             if self._indexer.sacks.layout() != self.layout:
                 raise Unavailable("the number of sacks has changed; restart this process")
-            self._indexer.gate.look()
             home = read_home(self._indexer)
             if home.marker != self._home.marker:
                 self.store = self._open(home)

@@ -54,11 +54,6 @@ class Stores:
     def store(self) -> ObjectStore:
         return self.placement.store
 
-    @property
-    def format(self) -> int:
-        """The one to write. It is right for any pointer read before, as the gate's opening raises epochs."""
-        return self.indexer.gate.format()
-
     def map_sacks(self, read: Callable[[int], T], numbers: Collection[int]) -> list[T]:
         """Several at a time, if reads wait for the network."""
         if self.store.is_remote and len(numbers) > 1:
@@ -165,13 +160,13 @@ class Sack:
     def writer(self, base: Snapshot, header: RunHeader) -> RunWriter:
         base.manifest.require_writable()
         store = self.stores.placement.writable_store()
-        return RunWriter(store, self.stores.tuning, self.folder, base.pointer, header, self.stores.format)
+        return RunWriter(store, self.stores.tuning, self.folder, base.pointer, header)
 
     def write_catalog(self, pointer: Pointer, blocks: Iterable[Run]) -> Place | None:
         catalog = Catalog(in_order(blocks))
         if not catalog.blocks:
             return None
-        draft = Draft(new_name(self.folder, pointer), seal_record(catalog, self.stores.format))
+        draft = Draft(new_name(self.folder, pointer), seal_record(catalog))
         self.stores.placement.writable_store().put(draft.name, draft.finish())
         return Place(draft.name, 0, len(draft.pages))
 
@@ -181,7 +176,7 @@ class Sack:
         manifest = msgspec.structs.replace(manifest, version=pointer.version + 1, parent=pointer.name)
         draft, frame = (
             draft or Draft(new_name(self.folder, pointer)),
-            seal_record(manifest, self.stores.format),
+            seal_record(manifest),
         )
         self.stores.placement.writable_store().put(draft.name, draft.finish(frame))
         offset = len(draft.pages) + len(draft.page_index)

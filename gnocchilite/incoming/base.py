@@ -86,7 +86,7 @@ class Incoming(ABC):
         """Create whichever of the sacks 0 to `sacks` - 1 are missing."""
 
     def upgrade(self) -> None:  # noqa: B027
-        """Go over to this release's way of queueing. Call it only once the gate is open."""
+        """Take over what an earlier format queued in another way. No other process may be running."""
 
     def warnings(self) -> list[str]:
         """Ways in which the server is set to lose what it confirmed."""

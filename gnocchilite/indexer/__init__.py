@@ -1,6 +1,5 @@
 """The SQL database: what metrics and resources exist, where each sack's manifest is, and who is alive."""
 
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,7 +8,6 @@ from sqlalchemy import Engine, literal_column, select
 from gnocchilite.config import Config
 from gnocchilite.config.drivers import IndexerOptions
 from gnocchilite.indexer.changes import ChangeFeed, NotingDatabase
-from gnocchilite.indexer.coordination.gate import Gate
 from gnocchilite.indexer.coordination.members import Members
 from gnocchilite.indexer.coordination.sacks import Sacks
 from gnocchilite.indexer.coordination.settings import Settings
@@ -42,13 +40,12 @@ class Indexer:
         self.database = database
         self.settings = Settings(database)
         self.sacks = Sacks(database)
-        self.gate = Gate(database)
-        self.members = Members(database, self.gate.format)
-        self.changes = ChangeFeed(database, self.gate.is_open)
+        self.members = Members(database)
+        self.changes = ChangeFeed(database)
         self.census = Census(database, self.changes)
         self.bulk = Bulk(database)
         self.policies = Policies(database)
-        self.rules = Rules(database, self.gate)
+        self.rules = Rules(database)
         self.resource_types = ResourceTypes(database)
         self.resources = Resources(database)
         self.names = Names(self.resources, self.settings)
@@ -63,11 +60,7 @@ class Indexer:
 
     def upgrade(self, sacks: int, default_methods: Iterable[str] = _DEFAULT_METHODS) -> None:
         """The number of sacks, and the default policies' methods, count only the first time."""
-        began_s = time.monotonic()
         upgrade(self.database, sacks, default_methods)
-        # A migration may have kept running processes from renewing their leases.
-        self.members.extend_leases(time.monotonic() - began_s)
-        self.gate.try_to_open()
 
     def require_current(self) -> None:
         url = self.database.url

@@ -28,8 +28,6 @@ _KEPT_ENTRIES = 100_000
 _ENTRIES_PER_TRIM = 256
 _ENTRIES_PER_READ = 500
 _MAX_NAMED = 300_000  # keys and ids in an entry or a reading; more stand for everything
-# While the gate is closed, a follower that is slow to start over does so only a tenth of the time.
-_SLOW_S, _REST = 0.25, 10
 
 NEWEST = select(changes.c.number, changes.c.token).order_by(changes.c.number.desc()).suffix_with("LIMIT 1")
 _FROM = select(changes).where(changes.c.number >= bindparam("first")).order_by(changes.c.number)
@@ -145,18 +143,14 @@ def _append(pending: Changes, connection: Connection) -> None:
 
 
 class ChangeFeed:
-    def __init__(self, database: Database, is_complete: Callable[[], bool]) -> None:
-        """It is not complete while processes of the first release, which note nothing, may be running."""
-        self._database, self.is_complete = database, is_complete
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
-    def newest(self) -> Position | None:
-        """None while the feed is not complete."""
-        if not self.is_complete():
-            return None
+    def newest(self) -> Position:
         rows = self._database.look_up(NEWEST)
         return Position(*rows[0]) if rows else Position()
 
-    def after(self, position: Position | None) -> tuple[Position | None, Changes]:
+    def after(self, position: Position | None) -> tuple[Position, Changes]:
         """The newest entry, and all that has changed up to it."""
         merged = Changes()
         while position is not None and not merged._is_too_much():
@@ -184,23 +178,19 @@ class Follower:
     def __init__(self, feed: ChangeFeed, apply: Callable[[Changes], None]) -> None:
         self._feed, self._apply = feed, apply
         self._position: Position | None = None
-        self._resting_until_s = 0.0
         self._lock = threading.Lock()
 
-    def catch_up(self) -> Position | None:
+    def catch_up(self) -> Position:
         """Apply all that was committed before this call. Returns a mark for `since`."""
         newest = self._feed.newest()
-        if newest is not None and newest == self._position:
+        if newest == self._position:
             return newest
         with self._lock:
-            began_s = time.monotonic()
-            is_due = began_s > self._resting_until_s if newest is None else newest != self._position
-            if is_due:
-                position, changed = self._feed.after(self._position)
+            if newest != self._position:
+                newest, changed = self._feed.after(self._position)
                 self._apply(changed)
-                self._position, took_s = position, time.monotonic() - began_s
-                self._resting_until_s = began_s + _REST * took_s if took_s > _SLOW_S else 0
-            return self._position
+                self._position = newest
+            return newest
 
     @contextmanager
     def since(self, mark: Position | None) -> Iterator[Changes]:

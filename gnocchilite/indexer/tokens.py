@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, func, select, true
 from gnocchilite.indexer.coordination.settings import Settings
 from gnocchilite.indexer.sql.database import Database
 from gnocchilite.indexer.sql.dialects import to_json, upsert
-from gnocchilite.indexer.sql.documents import stored_format, to_document
+from gnocchilite.indexer.sql.documents import to_document
 from gnocchilite.indexer.sql.schema import settings, tokens
 from gnocchilite.model.access import Caller
 from gnocchilite.model.errors import Invalid, NotFound
@@ -69,6 +69,6 @@ def revoke_where(connection: Connection, condition: ColumnElement[bool]) -> None
     connection.execute(tokens.delete().where(condition))
     mark = {
         "name": _LAST_REVOCATION,
-        "document": to_document(secrets.token_hex(8), stored_format(connection)),
+        "document": to_document(secrets.token_hex(8)),
     }
     upsert(connection, settings, [mark], replace=True)

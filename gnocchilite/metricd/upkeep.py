@@ -80,8 +80,7 @@ class Upkeep:
 
     def _begin_round(self) -> None:
         try:
-            if self._archive.indexer.gate.is_open():
-                self._to_clean.update(self._janitor.begin_round(self._owned))
+            self._to_clean.update(self._janitor.begin_round(self._owned))
         except Error as error:
             log.error("the janitor's round failed: %s", error)
         self._board.publish_again()
@@ -93,8 +92,7 @@ class Upkeep:
         try:
             # Cleaning goes first: it refuses a sack that must not be written.
             if number in self._to_clean:
-                if self._archive.indexer.gate.is_open():
-                    self._janitor.clean(number)
+                self._janitor.clean(number)
                 self._to_clean.discard(number)
             if self._archive.compact(number):
                 self._changed.add(number)

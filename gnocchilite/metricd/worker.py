@@ -43,8 +43,6 @@ class Worker:
             try:
                 self._membership.beat()
                 self._archive.trusted_clock()  # so that the count goes on while nothing arrives
-                if self._archive.indexer.gate.is_open():
-                    self._archive.incoming.upgrade()
                 is_cut_off = False
             except Unavailable as error:
                 log.log(logging.DEBUG if is_cut_off else logging.ERROR, "heartbeat failed: %s", error)

@@ -38,7 +38,6 @@ class Eraser:
         return sum(1 for _ in self._set_aside_with(keys))
 
     def run(self) -> None:
-        self._indexer.gate.require("Erasing")
         self._erasure.delete()
         if self._quotas.usage_of(self._tenant.name).is_own:
             self._quotas.set(self._tenant.name, None)

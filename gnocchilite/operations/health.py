@@ -9,7 +9,7 @@ from gnocchilite.archive import MARKER_FOLDER, read_home
 from gnocchilite.backends import Backends
 from gnocchilite.incoming import Backlog
 from gnocchilite.model.errors import Error
-from gnocchilite.model.sacks import FORMAT, WORKER, Member, SackHealth
+from gnocchilite.model.sacks import WORKER, Member, SackHealth
 from gnocchilite.model.time import SECOND_NS
 
 _ROUND_TRIPS = 5
@@ -25,11 +25,6 @@ def workers_among(members: Iterable[Member]) -> list[Member]:
     return [member for member in members if member.role == WORKER]
 
 
-def older_among(members: Iterable[Member]) -> list[str]:
-    """Those that keep the gate closed."""
-    return [f"{member.role} {member.id}" for member in members if member.format < FORMAT]
-
-
 @dataclass
 class Health:
     """None stands for what an outage hides."""
@@ -40,7 +35,6 @@ class Health:
     sacks: dict[int, SackHealth] | None = None
     backlog: dict[int, Backlog] | None = None
     is_paused: bool = False
-    format: int | None = None
 
     def problems(self, max_backlog_age_s: float) -> list[str]:
         found = [f"{backend} is down" for backend in self.outages]
@@ -62,7 +56,6 @@ def examine(backends: Backends) -> Health:
     def ask_indexer() -> float:
         indexer.require_current()
         health.members, health.sacks = indexer.members.live(), indexer.sacks.health()
-        health.format = indexer.gate.format()
         health.is_paused = read_home(indexer).is_paused
         return _round_trip_s(indexer.ping)
 

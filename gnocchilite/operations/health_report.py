@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from gnocchilite.incoming import Backlog
-from gnocchilite.model.sacks import Member, SackHealth
-from gnocchilite.operations.health import Health, backlog_age_s, older_among, workers_among
+from gnocchilite.model.sacks import FORMAT, Member, SackHealth
+from gnocchilite.operations.health import Health, backlog_age_s, workers_among
 
 
 def report(health: Health) -> Iterator[str]:
@@ -14,8 +14,7 @@ def report(health: Health) -> Iterator[str]:
     if health.members is not None and health.sacks is not None:
         yield from _workers(health.members, health.sacks)
         yield from _sacks(health.sacks)
-        older = ", ".join(older_among(health.members))
-        yield f"Format: {health.format}" + (f", until these are restarted: {older}" if older else "")
+        yield f"Format: {FORMAT}"
     yield from _backends(health)
 
 

@@ -22,7 +22,6 @@ class Resharder:
 
     def run(self, sacks: int) -> None:
         old = self._archive.layout
-        self._indexer.gate.require("change-sack-size")
         with service_stopped(self._indexer) as heartbeat:
             self._archive.catch_up()
             self._layouts.require_current_indexer()

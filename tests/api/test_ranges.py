@@ -3,7 +3,7 @@
 import pytest
 
 from gnocchilite.archive.upkeep.roll import roll
-from tests.harness import SACKS, close_gate
+from tests.harness import SACKS
 from tests.promql.support import instant, named, write
 
 HOUR = 3600
@@ -94,16 +94,6 @@ def test_a_wrong_range_changes_no_metric(api, ids, query, sent, cause):
 def test_the_widest_range_holds_everything(api, ids):
     api.ok("DELETE", f"{path('a')}?start=0&stop=2200-01-01")
     assert (hourly(api, "a"), len(hourly(api, "b"))) == ({}, 8)
-
-
-def test_corrections_wait_for_the_end_of_an_upgrade(api, ids):
-    close_gate(api.backends.indexer)
-    for request in (
-        ("DELETE", f"{path('a')}?start=0&stop={HOUR}"),
-        ("PATCH", f"/v1/metric/{ids['a']}", {"archive_policy_name": "low"}),
-        ("PATCH", "/v1/archive_policy/counter", {"aggregation_methods": ["+max"]}),
-    ):
-        assert api.call(*request).status_code == 503
 
 
 def test_a_rolled_series_takes_old_samples_in_every_archive(api):

@@ -58,14 +58,14 @@ def test_a_common_factor_and_a_steady_growth_cost_next_to_nothing():
     assert 8 * len(codec.compress_apart(packed)) / 4000 < 4.2  # bits, of which the noise has 4
 
 
-@given(st.lists(series_values, min_size=1, max_size=6), st.sampled_from([1, 2]))
-def test_floats_come_back_bit_for_bit(series, version):
+@given(st.lists(series_values, min_size=1, max_size=6))
+def test_floats_come_back_bit_for_bit(series):
     values, counts = (
         np.array([value for each in series for value in each]),
         np.array([len(each) for each in series]),
     )
-    packed = codec.decompress(codec.compress_apart(codec.pack_floats(values, counts, version)))
-    assert codec.unpack_floats(packed, counts, version).tobytes() == values.tobytes()
+    packed = codec.decompress(codec.compress_apart(codec.pack_floats(values, counts)))
+    assert codec.unpack_floats(packed, counts, 2).tobytes() == values.tobytes()
 
 
 @given(st.lists(series_values.filter(len), min_size=1, max_size=5), st.sampled_from([1, 3, 50]))
@@ -76,7 +76,7 @@ def test_a_block_page_gives_back_every_column(series, step):
         ["mean", "sum", "count", "std", "max", "rate:mean", "rate:sum", "rate:count", "9pct"]
     )
     table = aggregate(points, step, methods)
-    page = Page(encode_page(table, None, step, 2), methods, "a page")
+    page = Page(encode_page(table, None, step), methods, "a page")
     assert page.keys.repeat(page.counts).tolist() == table.keys.tolist()
     assert page.times_ns.tolist() == table.times_ns.tolist()
     for method in reversed(methods):
@@ -88,7 +88,7 @@ def test_columns_that_can_be_derived_take_almost_no_space():
     times = np.sort(np.append(np.arange(4000) * 60, 61))  # one bucket has two points
     points = Points(np.zeros(len(times), np.int64), times, random.random(len(times)))
     one, six = (
-        len(encode_page(aggregate(points, 60, column_order(methods)), None, 60, 2))
+        len(encode_page(aggregate(points, 60, column_order(methods)), None, 60))
         for methods in (["mean"], ["mean", "sum", "min", "max", "count", "std"])
     )
     assert six < 1.02 * one
@@ -97,7 +97,7 @@ def test_columns_that_can_be_derived_take_almost_no_space():
 def segment_page():
     keys = np.array([5, 5, 2**63 - 1])
     states = States(np.unique(keys), np.arange(12).reshape(6, 2))
-    return encode_page(Table(keys, np.array([1, 2000, 0]), {RAW: np.array([1.5, 2.5, np.pi])}), states, 0, 2)
+    return encode_page(Table(keys, np.array([1, 2000, 0]), {RAW: np.array([1.5, 2.5, np.pi])}), states, 0)
 
 
 def test_a_segment_page_holds_states():
@@ -120,8 +120,8 @@ def test_any_damage_to_a_page_is_noticed():
 
 def test_a_newer_format_is_not_taken_for_damage(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setitem(frames.VERSIONS, "Page", (1, 2, 3))
-        frame = frames.seal(b"", "Page", 3)
+        patch.setitem(frames.VERSIONS, "Page", 3)
+        frame = frames.seal(b"", "Page")
     with pytest.raises(TooNew, match="version 3, from a later release"):
         frames.unseal(frame, "a page")
 

@@ -26,7 +26,7 @@ def repair(process):
 def test_a_newer_version_of_any_record_is_neither_lost_nor_repaired(bench, monkeypatch, kind):
     policy, later = bench.policy(), bench.process()
     with monkeypatch.context() as patch:
-        patch.setitem(frames.VERSIONS, kind, (3, 3))
+        patch.setitem(frames.VERSIONS, kind, 3)
         bench.post((1, policy, minutes(0, 9)))
         later.run_pass()
         later.roll()

@@ -3,7 +3,8 @@ import random
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from unittest.mock import Mock
 
 import pytest
 
@@ -107,21 +108,25 @@ def test_no_request_is_confirmed_by_the_sync_after_a_failed_one(incoming, monkey
     incoming.append({0: make_batch()})
 
 
-def test_the_first_releases_queue_serves_until_the_upgrade_and_is_read_first(tmp_path):
+@pytest.mark.parametrize("syncs_before_the_failure", range(7))
+def test_format_1s_queue_goes_before_the_log_once_however_the_upgrade_is_interrupted(
+    incoming, tmp_path, monkeypatch, syncs_before_the_failure
+):
     shutil.copy(FOLDERS / "format-1/incoming/incoming.db", tmp_path)
-    options = {"file_basepath": tmp_path}
-    with closing(prepared_incoming(options)) as one, closing(prepared_incoming(options)) as other:
-        one.append({0: make_batch(b"before")})
-        other.upgrade()
-        one.append({0: make_batch(b"after")})
-        with closing(sqlite3.connect(tmp_path / "incoming.db")) as older:
-            assert older.execute("SELECT count(*) FROM batch").fetchall() == [(2,)]
-            with pytest.raises(sqlite3.Error, match="restart this process"):
-                older.execute("INSERT INTO batch VALUES (9, 0, '', 0, 0, 0, '')")
-        assert other.backlog([0])[0].batches == 3
-        assert payloads(other, 0)[1:] == [b"before"]
-        other.remove(0, receipts(other, 0))
-        assert payloads(one, 0) == [b"after"]
+    with closing(sqlite3.connect(tmp_path / "incoming.db")) as older:
+        [(queued, measures)] = older.execute("SELECT payload, measures FROM batch").fetchall()
+        later = [make_batch(b"second"), make_batch(b"third")]
+        for batch in later:
+            incoming.append({0: batch})
+        with monkeypatch.context() as patch, suppress(Unavailable):
+            patch.setattr(os, "fdatasync", Mock(side_effect=[None] * syncs_before_the_failure + [OSError()]))
+            incoming.upgrade()
+        incoming.upgrade()
+        with pytest.raises(sqlite3.Error):
+            older.execute("INSERT INTO batch VALUES (9, 0, '', 0, 0, 0, '')")
+    assert payloads(incoming, 0) == [queued, b"second", b"third"]
+    assert incoming.backlog([0])[0].measures == measures + sum(batch.measures for batch in later)
+    assert not list(tmp_path.glob("incoming.db*"))
 
 
 def test_the_pipe_of_a_killed_listener_is_cleared_away(incoming, tmp_path):

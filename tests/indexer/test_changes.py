@@ -8,7 +8,6 @@ from gnocchilite.indexer.sql import schema
 from gnocchilite.model.errors import Conflict
 from gnocchilite.model.metrics import NewMetric
 from gnocchilite.model.policies import PolicyRule
-from tests.harness import close_gate, open_gate
 from tests.indexer.support import VM, connect, new_resource, race, statements
 
 
@@ -120,15 +119,3 @@ def test_a_restored_backup_is_not_taken_for_no_change(indexer, low):
     indexer.metrics.create(NewMetric(low, "bob"))
     assert indexer.changes.newest().number == newest
     assert watcher.news().everything
-
-
-def test_nothing_is_trusted_while_an_older_release_may_write(indexer):
-    close_gate(indexer)
-    watcher = Watcher(indexer)
-    assert watcher.news().everything
-    with watcher.follower.since(watcher.follower.catch_up()) as missed:
-        assert missed.everything
-    open_gate(indexer)
-    assert watcher.news().everything
-    watcher.applied.clear()
-    assert watcher.news() is None

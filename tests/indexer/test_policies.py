@@ -3,10 +3,9 @@ from functools import partial
 
 import pytest
 
-from gnocchilite.model.errors import Conflict, Invalid, NotFound, Unavailable
+from gnocchilite.model.errors import Conflict, Invalid, NotFound
 from gnocchilite.model.metrics import Metric, NewMetric
 from gnocchilite.model.policies import ArchivePolicy, Definition, PolicyRule
-from tests.harness import close_gate, open_gate
 from tests.indexer.support import SECOND, connect, race
 
 POLICY = ArchivePolicy(
@@ -108,12 +107,8 @@ def test_rule_errors(indexer):
             attempt("a")
 
 
-def test_a_rule_with_a_selector_waits_for_the_first_release_to_stop(indexer):
+def test_a_rule_with_a_selector_applies_to_series_alone(indexer):
     rule = PolicyRule("debug", "*", "high", '{a="é"}')
-    close_gate(indexer)
-    with pytest.raises(Unavailable, match="upgrade"):
-        indexer.rules.create(rule)
-    open_gate(indexer)
     assert indexer.rules.create(rule) == indexer.rules.get("debug") == rule
     assert indexer.rules.series_matcher()("up", {"a": "é"}) == "high"
     assert indexer.rules.matcher()("up").name == "low"

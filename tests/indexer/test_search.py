@@ -9,14 +9,12 @@ from uuid import UUID
 
 import pytest
 
-from gnocchilite.indexer.sql.schema import terms
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.filter_language import MAX_DEPTH
 from gnocchilite.model.filter_parsing import MAX_COMPARISONS, parse_filter
 from gnocchilite.model.filters import And, Compare, Not, Or
 from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.model.paging import Paging, Sort
-from tests.harness import close_gate, open_gate
 from tests.indexer.support import DATABASES, SECOND, VM, connect, new_resource, new_url, numbered_id
 
 TEXTS = ["", "a", "A", "a ", "ab", "a%", "a_b", "a\\b", 'q"', "a\n", "null", "é", "É", "\uffee", "😀", "😁"]
@@ -246,16 +244,6 @@ def test_labels_are_found_whatever_their_text(indexer):
         assert found("=", text, text[:-1]) == []
     assert found("!=", "job", "job") == found("=", "job", None) == list(range(1, len(odd)))
     assert found("like", "other", "j%") == [1]
-
-
-def test_labels_have_terms_only_while_the_first_release_may_look_for_them(indexer):
-    indexer.resource_types.create(LABEL_SET)
-    for gate, count in ((close_gate, 2), (open_gate, 2)):
-        gate(indexer)
-        indexer.resources.create(
-            new_resource(type=LABEL_SET.name, attributes={"labels": {"a": "1", "b": "2"}})
-        )
-        assert len(indexer.database.fetch(terms.select())) == count
 
 
 def test_an_original_id_of_any_length_is_found(indexer):

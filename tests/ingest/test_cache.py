@@ -12,7 +12,7 @@ from gnocchilite.ingest import cache
 from gnocchilite.ingest.cache import Destinations, WriteCache
 from gnocchilite.model.access import Caller
 from gnocchilite.model.metrics import Metric, key_of
-from tests.harness import SACKS, Api, close_gate
+from tests.harness import SACKS, Api
 from tests.ingest.support import BY_ID, BY_NAME, T0, measures, write_request
 
 WRITE = "/prometheus/api/v1/write"
@@ -85,7 +85,7 @@ class Model:
             self.api.ok("PATCH", f"/v1/resource/generic/{resource}", {"project_id": project})
 
     def repolicy(self, resource, name):
-        if (id := self.metrics.get((resource, name))) and self.api.backends.indexer.gate.is_open():
+        if id := self.metrics.get((resource, name)):
             self.policies[id] = self.random.choice(POLICIES)
             self.api.ok("PATCH", f"/v1/metric/{id}", {"archive_policy_name": self.policies[id]})
 
@@ -123,17 +123,14 @@ class Model:
             self.api.ok("DELETE", f"/v1/metric/{metric['id']}")
 
 
-@pytest.mark.parametrize(("seed", "is_upgrading"), [(0, False), (1, False), (2, True)])
-def test_a_change_counts_from_the_next_request_in_every_process(tmp_path, seed, is_upgrading):
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_change_counts_from_the_next_request_in_every_process(tmp_path, seed):
     (tmp_path / "policy.yaml").write_text('"post measures": "role:admin or rule:metric_owner"')
     options = {"oslo_policy": {"policy_file": str(tmp_path / "policy.yaml")}}
     with contextlib.ExitStack() as stack:
         apis = [stack.enter_context(contextlib.closing(Api(tmp_path, options))) for _ in range(2)]
-        if is_upgrading:
-            close_gate(apis[0].backends.indexer)
-            apis[1].backends.indexer.gate.__init__(apis[1].backends.indexer.database)
         model = Model(apis, seed)
-        for _ in range(150 if is_upgrading else 500):
+        for _ in range(500):
             model.step()
 
 

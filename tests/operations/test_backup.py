@@ -129,7 +129,7 @@ def test_a_backup_is_of_one_moment_whatever_happens_while_it_is_copied(api, fold
     def change_then_copy(*args):
         monkeypatch.undo()
         if not has_lease:  # so replaced objects are deleted, and it must take a later moment
-            api.backends.indexer.members.extend_leases(-3600)
+            api.backends.indexer.database.execute(schema.members.update().values(expires_ms=0))
             monkeypatch.setattr(Heartbeat, "beat", lambda _: [])
         post(api, [*metrics, new_metric(api)], [30])
         api.drain()

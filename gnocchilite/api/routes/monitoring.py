@@ -13,8 +13,8 @@ from gnocchilite.heartbeat import ENVIRON_KEY, Heartbeat
 from gnocchilite.incoming.base import Backlog
 from gnocchilite.incoming.batch import count_waiting
 from gnocchilite.model.errors import Unavailable
-from gnocchilite.model.sacks import Member
-from gnocchilite.operations.health import backlog_age_s, older_among, workers_among
+from gnocchilite.model.sacks import FORMAT, Member
+from gnocchilite.operations.health import backlog_age_s, workers_among
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -56,17 +56,14 @@ class Status:
         with_details = bool_param(req, "details", True)
         backlog = self._backends.incoming.backlog(range(self._backends.indexer.queues()))
         storage = self._storage(backlog, with_details)
-        indexer = self._backends.indexer
-        indexer.gate.try_to_open()
-        members = indexer.members.live()
-        format = {"version": indexer.gate.format(), "older_processes": older_among(members)}
+        members = self._backends.indexer.members.live()
         send_json(
             resp,
             {
                 "storage": storage,
                 "metricd": self._metricd(members),
                 "sacks": self._sacks(backlog),
-                "format": format,
+                "format": {"version": FORMAT},
             },
         )
 

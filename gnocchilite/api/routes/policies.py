@@ -14,7 +14,7 @@ from gnocchilite.model.policy_parsing import parse_policy, parse_policy_change, 
 class PolicyRoutes:
     def __init__(self, context: Context) -> None:
         self._access = context.access
-        self._archive, self._gate = context.backends.archive, context.backends.indexer.gate
+        self._archive = context.backends.archive
         self._policies = context.backends.indexer.policies
         self._default_methods = context.config.get(ArchivePolicyOptions).default_aggregation_methods
 
@@ -25,8 +25,6 @@ class PolicyRoutes:
     def on_post(self, req: falcon.Request, resp: falcon.Response) -> None:
         self._access.enforce(req.context.caller, "create archive policy")
         policy = parse_policy(read_json(req), self._default_methods)
-        if policy.expire_by_clock:
-            self._gate.require("expire_by_clock")
         policy = self._policies.create(policy)
         send_created(req, resp, f"/v1/archive_policy/{policy.name}", policy_json(policy))
 
@@ -38,12 +36,6 @@ class PolicyRoutes:
         self._access.enforce(req.context.caller, "update archive policy", {"name": name})
         old = self._policies.get(name)
         new = parse_policy_change(read_json(req), old)
-        if (new.granularities_ns, new.methods, new.expire_by_clock) != (
-            old.granularities_ns,
-            old.methods,
-            old.expire_by_clock,
-        ):
-            self._gate.require("This change of a policy")
         new = self._policies.update(new)
         self._archive.refit_all()
         send_json(resp, policy_json(new))

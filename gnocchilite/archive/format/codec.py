@@ -42,11 +42,9 @@ def decompress(data: bytes | memoryview) -> memoryview:
     return memoryview(_zstandard.decompressor.decompress(data))
 
 
-def pack_series(numbers: Ints, counts: Ints, version: int) -> list[bytes]:
-    """`counts` cuts the numbers into series, and `version` is the page's."""
-    return (
-        [pack_ints(numbers)] if version == 1 or not len(numbers) else pack_steps(numbers, counts[counts > 0])
-    )
+def pack_series(numbers: Ints, counts: Ints) -> list[bytes]:
+    """`counts` cuts the numbers into series."""
+    return pack_steps(numbers, counts[counts > 0]) if len(numbers) else [pack_ints(numbers)]
 
 
 def unpack_series(packed: memoryview, counts: Ints, version: int) -> Ints:
@@ -54,11 +52,11 @@ def unpack_series(packed: memoryview, counts: Ints, version: int) -> Ints:
     return unpack_ints(packed, rows) if version == 1 or not rows else unpack_steps(packed, counts[counts > 0])
 
 
-def pack_floats(values: Floats, counts: Ints, version: int) -> list[bytes]:
+def pack_floats(values: Floats, counts: Ints) -> list[bytes]:
     """A series whose values all have few decimals is stored as integers."""
     exponents, filled = np.zeros(len(counts), np.uint8), counts > 0
     exponents[filled], numbers = _as_integers(values, counts[filled])
-    return [exponents.tobytes(), *pack_series(numbers, counts, version)]
+    return [exponents.tobytes(), *pack_series(numbers, counts)]
 
 
 def unpack_floats(packed: memoryview, counts: Ints, version: int) -> Floats:

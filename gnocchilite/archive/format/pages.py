@@ -17,7 +17,7 @@ from gnocchilite.archive.format.codec import (
     unpack_floats,
     unpack_series,
 )
-from gnocchilite.archive.format.frames import ENVELOPE_BYTES, VERSIONS, seal, unseal, version_of
+from gnocchilite.archive.format.frames import ENVELOPE_BYTES, seal, unseal, version_of
 from gnocchilite.archive.format.integers import pack_ints, unpack_ints
 from gnocchilite.archive.states import FIELDS, LEAST_FIELDS, States
 from gnocchilite.model.errors import Damaged
@@ -40,23 +40,20 @@ def column_order(methods: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(methods, key=lambda name: (rank.get(name.removeprefix(RATE), 3), name)))
 
 
-def encode_page(table: Table, states: States | None, granularity_ns: int, format: int) -> bytes:
+def encode_page(table: Table, states: States | None, granularity_ns: int) -> bytes:
     """A segment's page has `states` for at least its keys, and no granularity."""
     starts = run_starts(table.keys)
     keys, counts = table.keys[starts], run_lengths(starts, len(table))
     unit_ns = granularity_ns or _unit_of(table.times_ns)
     fields = b"" if states is None else _pack_states(states[states.keys.searchsorted(keys)])
     names, columns = list(table.columns), list(table.columns.values())
-    version = VERSIONS["Page"][format - 1]
     sections = [compress(section) for section in (pack_ints(keys), pack_ints(counts), fields)]
-    sections.append(compress_apart(pack_series(table.times_ns // unit_ns, counts, version)))
+    sections.append(compress_apart(pack_series(table.times_ns // unit_ns, counts)))
     for number in range(len(names)):
-        sections.append(
-            compress_apart(_pack_column(columns, number, _predictors(names, number), starts, version))
-        )
+        sections.append(compress_apart(_pack_column(columns, number, _predictors(names, number), starts)))
     lengths = struct.pack(f"<{len(sections)}I", *map(len, sections))
     header = _HEADER.pack(len(keys), len(table), unit_ns, len(sections))
-    return seal(b"".join([header, lengths, *sections]), "Page", format)
+    return seal(b"".join([header, lengths, *sections]), "Page")
 
 
 def _unit_of(times_ns: Ints) -> int:
@@ -91,7 +88,7 @@ def _predict(dividends: Floats, divisors: Floats | None) -> Floats:
 
 
 def _pack_column(
-    columns: Sequence[Floats], number: int, predictors: tuple[int, int], starts: Ints, version: int
+    columns: Sequence[Floats], number: int, predictors: tuple[int, int], starts: Ints
 ) -> list[bytes]:
     values, (dividend, divisor) = columns[number], predictors
     sources = is_absent(values) * np.uint8(_ABSENT)
@@ -103,11 +100,11 @@ def _pack_column(
         header = _COLUMN_HEADER.pack(dividend, divisor, sources[0])
         if sources[0] != _OWN:
             return [header]
-        return [header, *pack_floats(values, run_lengths(starts, len(values)), version)]
+        return [header, *pack_floats(values, run_lengths(starts, len(values)))]
     own = sources == _OWN
     header = _COLUMN_HEADER.pack(dividend, divisor, _MIXED)
     own_counts = np.add.reduceat(own, starts, dtype=np.int64)
-    return [header, sources.tobytes(), *pack_floats(values[own], own_counts, version)]
+    return [header, sources.tobytes(), *pack_floats(values[own], own_counts)]
 
 
 def page_length(data: memoryview) -> int:

@@ -13,7 +13,7 @@ def due_work(sack: Sack, manifest: Manifest, *, with_refits: bool = False) -> Wo
     stores = sack.stores
     if with_refits and (refit := due_refit(sack, manifest)):
         return refit
-    if stores.indexer.gate.is_open() and is_roll_due(manifest, stores.tuning, stores.clock()):
+    if is_roll_due(manifest, stores.tuning, stores.clock()):
         return Work("roll", sum(run.rows for run in manifest.segments), roll)
     runs = due_merge(sack, manifest)
     return Work("merge", sum(run.rows for run in runs), merge) if runs else None

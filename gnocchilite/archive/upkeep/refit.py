@@ -17,8 +17,6 @@ from gnocchilite.series.points import MAX_TIME_NS
 
 
 def due_refit(sack: Sack, manifest: Manifest) -> Work | None:
-    if not sack.stores.indexer.gate.is_open():
-        return None
     for policy in sack.stores.indexer.policies.by_id().values():
         fitted = manifest.shape_of(policy)
         shape = next((each for each in _steps(fitted, policy.shape) if each != fitted), None)

@@ -53,10 +53,9 @@ def adopt_into(sack: Sack, adoptions: Sequence[Adoption], base: Snapshot) -> Int
             writer.add(table)
             blocks.append(writer.finish())
         raw, after = _raw_and_states(imported, closed, before[untouched], stores.trusted_clock())
-        if stores.format > 1:
-            # Its source kept raw points for none of the granularities that were added here.
-            original = adoption.policy.with_shape(adoption.policy.unfitted_shape)
-            after.set_raw_from(open_from(after.rolled_ns, original))
+        # Its source kept raw points for none of the granularities that were added here.
+        original = adoption.policy.with_shape(adoption.policy.unfitted_shape)
+        after.set_raw_from(open_from(after.rolled_ns, original))
         raws.append(raw)
         states.append(after)
     posted = known[known.is_changed_here]

@@ -180,8 +180,7 @@ class Passes:
 
     def _taken_from(self, states: States, policies: Policies, now_ns: int) -> Ints:
         taken_ns = states.closed_ns.copy()
-        if self._stores.format > 1:  # the first release would not know what to do with older samples
-            for policy, chosen in by_policy(states, policies):
-                if policy.keeps_samples:
-                    taken_ns[chosen] = takes_from(states[chosen], policy, now_ns)
+        for policy, chosen in by_policy(states, policies):
+            if policy.keeps_samples:
+                taken_ns[chosen] = takes_from(states[chosen], policy, now_ns)
         return taken_ns

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gnocchilite.archive.format.frames import seal_record
-from gnocchilite.archive.format.manifest import Kind, Part, Run, RunHeader
+from gnocchilite.archive.format.manifest import Part, Run, RunHeader
 from gnocchilite.archive.format.objects import Draft, IndexRecord, new_name, part_of
 from gnocchilite.archive.format.pages import Page, column_order, encode_page
 from gnocchilite.archive.states import States
@@ -25,16 +25,10 @@ class RunWriter:
     """Its objects count for nothing until a commit lists them; the sweep deletes those that none does."""
 
     def __init__(
-        self,
-        store: ObjectStore,
-        tuning: Tuning,
-        folder: str,
-        pointer: Pointer,
-        header: RunHeader,
-        format: int,
+        self, store: ObjectStore, tuning: Tuning, folder: str, pointer: Pointer, header: RunHeader
     ) -> None:
         self._store, self._tuning, self._folder, self._pointer = store, tuning, folder, pointer
-        self._header, self._format = header, format
+        self._header = header
         self._parts: list[Part] = []
         self._columns: tuple[str, ...] = ()
         self._begin_part()
@@ -59,18 +53,14 @@ class RunWriter:
                 start + self._tuning.page_rows, int(starts[beyond]) if beyond < len(starts) else len(table)
             )
             rows = table[start:end]
-            self._add_page(self._encode(rows, states), rows, int(starts.searchsorted(end)) - series)
+            page = encode_page(rows, states, self._header.granularity_ns)
+            self._add_page(page, rows, int(starts.searchsorted(end)) - series)
             start = end
 
     def copy(self, page: Page) -> None:
         """As `add`, without encoding it again. It must have the same columns as the others."""
         self._columns = tuple(page.columns)
         self._add_page(page.frame, Table(page.keys.repeat(page.counts), page.times_ns, {}), len(page.keys))
-
-    def _encode(self, rows: Table, states: States | None) -> bytes:
-        # Fresh rows are soon written again, so they get the first format's packing, which is twice as quick.
-        format = 1 if self._header.kind is Kind.FRESH else self._format
-        return encode_page(rows, states, self._header.granularity_ns, format)
 
     def _add_page(self, page: bytes, rows: Table, series: int) -> None:
         extent = rows.keys[0], rows.keys[-1], rows.times_ns.min(), rows.times_ns.max()
@@ -85,9 +75,7 @@ class RunWriter:
         row_ends = entries[:, -1].cumsum()
         pages = row_ends.searchsorted(_SAMPLE_NUMBERS * row_ends[-1] // _SAMPLE_ROWS, "right")
         sample = np.array(self._samples, "<i8")[pages, :, _SAMPLE_NUMBERS].T
-        index = seal_record(
-            IndexRecord(self._header, self._columns, entries.tobytes(), sample.tobytes()), self._format
-        )
+        index = seal_record(IndexRecord(self._header, self._columns, entries.tobytes(), sample.tobytes()))
         draft = Draft(new_name(self._folder, self._pointer), b"".join(self._pages), index)
         self._parts.append(part_of(draft.name, len(index), self._entries))
         self._begin_part()

@@ -11,21 +11,18 @@ from contextlib import contextmanager, suppress
 from gnocchilite.clients.per_process import PerProcess
 from gnocchilite.config.drivers import DriverOptions
 from gnocchilite.incoming.base import Backlog, Batch, Incoming, Listener, Notices, Queued, Receipt
+from gnocchilite.incoming.file.drain import drain
 from gnocchilite.incoming.file.log import POSITION_MARK, Log
-from gnocchilite.incoming.file.sqlite import SqliteQueue
 from gnocchilite.model.errors import Unavailable
 from gnocchilite.storage.file import prepare_folder
 
 
 class FileIncoming(Incoming):
-    """The first release's queue takes all batches until `upgrade`, and is read before the log."""
-
     def __init__(self, options: DriverOptions) -> None:
         self._root = os.path.abspath(options.file_basepath)
         # With dots, which the storage driver's folders never have: the two can share a folder.
         self._folder, self._doorbells = f"{self._root}/incoming.log", f"{self._root}/incoming.listeners"
         self._log = PerProcess(lambda: Log(self._folder), Log.close)
-        self._old = SqliteQueue(f"{self._root}/incoming.db")
         self._notices = Notices()
 
     @contextmanager
@@ -44,56 +41,40 @@ class FileIncoming(Incoming):
 
     def upgrade(self) -> None:
         with self._failures():
-            self._old.retire()
+            drain(f"{self._root}/incoming.db", self._log.get())
 
     def append(self, batches: Mapping[int, Batch]) -> None:
         if not batches:
             return
         with self._failures():
-            queue = self._log.get()  # first, so that a missing folder is not taken for a missing old queue
-            if not self._old.append(batches):
-                queue.append(batches)
+            self._log.get().append(batches)
         if self._notices.is_due(batches):
             _ring(self._doorbells)
 
     def read(self, sack: int, max_batches: int, max_bytes: int) -> list[Queued]:
         with self._failures():
-            queue, is_retired = self._log.get(), self._old.is_retired()
-            old = self._old.read(sack, max_batches, max_bytes)
-            return old if old or not is_retired else queue.read(sack, max_batches, max_bytes)
+            return self._log.get().read(sack, max_batches, max_bytes)
 
     def remove(self, sack: int, receipts: Sequence[Receipt]) -> None:
-        if receipts:
+        if receipts and _is_of_log(receipts[0]):
             with self._failures():
-                self._holder(receipts[0]).remove(sack, receipts)
+                self._log.get().remove(sack, receipts)
 
     def discard_removed(self) -> None:
         with self._failures():
             self._log.get().discard_removed()
-            self._old.discard_removed()
 
     def newest(self, sacks: Collection[int]) -> dict[int, Receipt]:
         with self._failures():
-            queue = self._log.get()
-            return self._old.newest(sacks) | queue.newest(sacks)
+            return self._log.get().newest(sacks)
 
     def holds(self, sack: int, receipt: Receipt) -> bool:
         with self._failures():
-            return self._holder(receipt).holds(sack, receipt)
-
-    def _holder(self, receipt: Receipt) -> Log | SqliteQueue:
-        queue = self._log.get()
-        return queue if receipt.position.startswith(POSITION_MARK) else self._old
+            return _is_of_log(receipt) and self._log.get().holds(sack, receipt)
 
     def backlog(self, sacks: Collection[int]) -> dict[int, Backlog]:
         with self._failures():
-            found = self._log.get().backlog(sacks)
-            for sack, old in self._old.backlog(sacks).items():
-                batches, metrics, measures, _ = found.get(sack, (0, 0, 0, 0))
-                found[sack] = Backlog(
-                    old.batches + batches, old.metrics + metrics, old.measures + measures, old.oldest_ns
-                )
-        return found
+            return self._log.get().backlog(sacks)
 
     def listen(self, sacks: Collection[int]) -> Listener:
         wanted = frozenset(sacks)
@@ -102,7 +83,11 @@ class FileIncoming(Incoming):
 
     def close(self) -> None:
         self._log.close()
-        self._old.close()
+
+
+def _is_of_log(receipt: Receipt) -> bool:
+    """A restored or upgraded manifest may name the batches of another queue."""
+    return receipt.position.startswith(POSITION_MARK)
 
 
 def _ring(folder: str) -> None:

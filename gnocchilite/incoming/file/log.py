@@ -6,12 +6,14 @@ learns every sack's backlog from the last file alone. The bytes are in docs/form
 
 import contextlib
 import fcntl
+import itertools
 import logging
 import mmap
 import os
+import sys
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -80,6 +82,23 @@ class Log:
         with self._writing(needs_room=True) as file:
             end = self._write(file, APPENDED, b"".join(rows), payloads)
         file.sync(end)
+
+    def prepend(self, sack: int, batches: Iterable[Batch]) -> None:
+        """Put these before all that waits, each token once. No other process may be using the log."""
+        waiting, tokens = self.read(sack, sys.maxsize, sys.maxsize), set()
+        entries = np.concatenate([NO_ENTRIES, *(found for _, found in self._entries(sack, len(waiting)))])
+        requeued = (
+            Batch(receipt.token, metrics, measures, payload)
+            for (receipt, payload), (metrics, measures) in zip(
+                waiting, entries[["metrics", "measures"]].tolist(), strict=True
+            )
+        )
+        for batch in itertools.chain(batches, requeued):
+            if batch.token not in tokens:
+                self.append({sack: batch})
+                tokens.add(batch.token)
+        if waiting:
+            self.remove(sack, [each.receipt for each in waiting])
 
     def remove(self, sack: int, receipts: Sequence[Receipt]) -> None:
         with self._writing(needs_room=False) as file:

@@ -1,1 +1,1 @@
-"""What the processes of an installation agree on: members, sacks' pointers, settings and the gate."""
+"""What the processes of an installation agree on: members, sacks' pointers and settings."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +28,8 @@ _LIVE = (
 
 
 class Members:
-    def __init__(self, database: Database, stored_format: Callable[[], int]) -> None:
-        self._database, self._stored_format = database, stored_format
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def heartbeat(self, id: str, role: str, lease_s: float, report: dict[str, Any]) -> list[Member]:
         """Join, or renew the lease. Returns all live members."""
@@ -38,7 +37,7 @@ class Members:
         lease = {
             "member": id,
             "new_role": role,
-            "new_report": to_document(process | report, self._stored_format()),
+            "new_report": to_document(process | report),
             "lease_ms": int(lease_s * 1000),
         }
 
@@ -49,17 +48,10 @@ class Members:
                 connection.execute(_JOIN, lease)
             return live_members(connection)
 
-        return self._unfenced(self._database.run(renew))
+        return self._database.run(renew)
 
     def live(self) -> list[Member]:
-        return self._unfenced(self._database.run(live_members))
-
-    def _unfenced(self, found: list[Member]) -> list[Member]:
-        return [member for member in found if member.format >= self._stored_format()]
-
-    def extend_leases(self, by_s: float) -> None:
-        later = {"expires_ms": members.c.expires_ms + int(by_s * 1000)}
-        self._database.execute(members.update().values(later))
+        return self._database.run(live_members)
 
     def leave(self, id: str) -> None:
         self._database.execute(members.delete().where(members.c.id == id))

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, select
 
 from gnocchilite.indexer.sql.database import Database
 from gnocchilite.indexer.sql.dialects import among, upsert, value_list
-from gnocchilite.indexer.sql.documents import from_document, stored_format, to_document
+from gnocchilite.indexer.sql.documents import from_document, to_document
 from gnocchilite.indexer.sql.schema import settings
 
 _NAMED = select(settings.c.document).where(among(settings.c.name, value_list("names")))
@@ -30,7 +30,7 @@ class Settings:
 
     def put(self, name: str, value: Any, *, replace: bool = True) -> None:
         def put(connection: Connection) -> None:
-            row = {"name": name, "document": to_document(value, stored_format(connection))}
+            row = {"name": name, "document": to_document(value)}
             upsert(connection, settings, [row], replace=replace)
 
         self._database.run(put)

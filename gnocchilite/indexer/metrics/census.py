@@ -1,7 +1,6 @@
 """How many metrics each tenant has: counted once in each process, then kept up from the change feed."""
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Mapping
 
@@ -11,8 +10,6 @@ from gnocchilite.indexer.changes import NEWEST, ChangeFeed, Position
 from gnocchilite.indexer.sql.database import Database
 from gnocchilite.indexer.sql.schema import metrics
 from gnocchilite.model.metrics import tenant_of
-
-_RECOUNT_S = 10  # while the feed is not complete
 
 # In one statement, so that the counts are those of that entry.
 _COUNTS = select(
@@ -27,7 +24,6 @@ class Census:
         self._database, self._feed = database, feed
         self._counts: Counter[str] = Counter()
         self._position: Position | None = None
-        self._recount_at_s = 0.0
         self._lock = threading.Lock()
 
     def of_tenant(self, tenant: str) -> int:
@@ -41,15 +37,14 @@ class Census:
             return +self._counts
 
     def _catch_up(self) -> None:
-        newest = self._feed.newest()
-        if newest == self._position and (newest is not None or time.monotonic() < self._recount_at_s):
+        if self._feed.newest() == self._position:
             return
         position, changed = self._feed.after(self._position)
         if changed.everything:
             rows = self._database.fetch(_COUNTS)
-            if rows and position is not None:
+            if rows:
                 position = Position(rows[0][2] or 0, rows[0][3] or 0)
-            self._counts, self._recount_at_s = Counter(), time.monotonic() + _RECOUNT_S
+            self._counts = Counter()
             self._add({creator: count for creator, count, _, _ in rows})
         self._add(changed.counts)
         self._position = position

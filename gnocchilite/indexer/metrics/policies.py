@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Table, exists, select
 from gnocchilite.indexer.changes import POLICIES, RULES, noted
 from gnocchilite.indexer.sql.database import Database
 from gnocchilite.indexer.sql.dialects import advance_sequence, among, equals_text, value_list
-from gnocchilite.indexer.sql.documents import from_document, stored_format, to_document
+from gnocchilite.indexer.sql.documents import from_document, to_document
 from gnocchilite.indexer.sql.schema import metrics, policies, rules
 from gnocchilite.model.errors import Conflict, Invalid, NotFound
 from gnocchilite.model.policies import ArchivePolicy, Definition, Shape
@@ -58,7 +58,7 @@ class Policies:
                 "id": policy.id,
                 "live_name": policy.name,
                 "revision": 0,
-                "document": _encode(connection, policy),
+                "document": _encode(policy),
             }
             connection.execute(policies.insert(), row)
             noted(connection).topics.add(POLICIES)
@@ -113,7 +113,7 @@ def no_such_policy(name: str) -> str:
 
 def insert_policy(connection: Connection, policy: ArchivePolicy) -> ArchivePolicy:
     check_text("the archive policy's name", policy.name)
-    row = {"live_name": policy.name, "revision": 0, "document": _encode(connection, policy)}
+    row = {"live_name": policy.name, "revision": 0, "document": _encode(policy)}
     inserted: Any = connection.execute(policies.insert(), row).inserted_primary_key
     noted(connection).topics.add(POLICIES)
     return dataclasses.replace(policy, id=inserted.id)
@@ -146,16 +146,16 @@ def decode_policy(id: int, document: str) -> ArchivePolicy:
     return policy.with_definitions(msgspec.convert(fields["definitions"], list[Definition]))
 
 
-def _encode(connection: Connection, policy: ArchivePolicy) -> str:
+def _encode(policy: ArchivePolicy) -> str:
     fields = {
         "name": policy.name,
         "back_window": policy.back_window,
         "definitions": policy.listed,
         "methods": sorted(policy.methods),
     }
-    since_format_2 = {"expire_by_clock": policy.expire_by_clock, "first_shape": policy.first_shape}
-    fields |= {name: value for name, value in since_format_2.items() if value}
-    return to_document(msgspec.to_builtins(fields), stored_format(connection))
+    optional = {"expire_by_clock": policy.expire_by_clock, "first_shape": policy.first_shape}
+    fields |= {name: value for name, value in optional.items() if value}
+    return to_document(msgspec.to_builtins(fields))
 
 
 def _lock_existing(connection: Connection, name: str) -> ArchivePolicy:
@@ -171,10 +171,10 @@ def _same_archives(old: ArchivePolicy, new: ArchivePolicy) -> bool:
 
 def _rewrite(connection: Connection, old: ArchivePolicy, policy: ArchivePolicy) -> ArchivePolicy:
     new = dataclasses.replace(policy, id=old.id, first_shape=old.first_shape)
-    if new.shape != old.shape and stored_format(connection) > 1:  # the first release refits no sack
+    if new.shape != old.shape:
         new = dataclasses.replace(new, first_shape=old.unfitted_shape)
     if new != old:
-        changes = {"document": _encode(connection, new), "revision": policies.c.revision + 1}
+        changes = {"document": _encode(new), "revision": policies.c.revision + 1}
         connection.execute(policies.update().where(policies.c.id == old.id).values(changes))
         noted(connection).topics.add(POLICIES)
     return new

@@ -8,7 +8,6 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from gnocchilite.indexer.changes import RULES, noted
-from gnocchilite.indexer.coordination.gate import Gate
 from gnocchilite.indexer.metrics.policies import Policies, decode_policy, lock_policy, no_such_policy
 from gnocchilite.indexer.sql.database import Database, T
 from gnocchilite.indexer.sql.dialects import equals_text, upsert
@@ -32,8 +31,8 @@ _matchers_of = lru_cache(maxsize=1024)(parse_selector)
 
 
 class Rules:
-    def __init__(self, database: Database, gate: Gate) -> None:
-        self._database, self._gate = database, gate
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def get(self, name: str) -> PolicyRule:
         return self._database.run(lambda connection: _get(connection, name))
@@ -93,8 +92,6 @@ class Rules:
                 raise Conflict(f"Archive policy rule {rule.name} already exists")
             connection.execute(rules.insert(), row)
 
-        if rule.selector:  # the first release would apply it to every name
-            self._gate.require("A rule with a selector")
         self._change(create)
         return rule
 

@@ -5,26 +5,22 @@ they narrow a search of its history too, and the attribute itself has the last w
 """
 
 from collections.abc import Iterable, Mapping
-from functools import cache
 from hashlib import blake2b
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
 from gnocchilite.indexer.sql.dialects import among, upsert
-from gnocchilite.indexer.sql.documents import stored_format
 from gnocchilite.indexer.sql.schema import terms
 
 
 def add_terms(connection: Connection, attributes_by_id: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
-    with_labels = cache(lambda: stored_format(connection) == 1)  # the first release finds series by them
-    pairs = set()
-    for id, attributes in attributes_by_id:
-        for name, value in attributes.items():
-            if isinstance(value, str):
-                pairs.add((id, _term(name, value)))
-            elif isinstance(value, dict) and with_labels():
-                pairs.update((id, _term(f"{name}.{label}", text)) for label, text in value.items())
+    pairs = {
+        (id, _term(name, value))
+        for id, attributes in attributes_by_id
+        for name, value in attributes.items()
+        if isinstance(value, str)
+    }
     upsert(connection, terms, [{"resource_id": id, "term": term} for id, term in sorted(pairs)])
 
 

@@ -11,7 +11,7 @@ from gnocchilite.indexer.changes import TYPES, noted
 from gnocchilite.indexer.resources.terms import add_terms
 from gnocchilite.indexer.sql.database import Database
 from gnocchilite.indexer.sql.dialects import among, insert_many, to_json, upsert, value_list
-from gnocchilite.indexer.sql.documents import from_document, stored_format, to_document
+from gnocchilite.indexer.sql.documents import from_document, to_document
 from gnocchilite.indexer.sql.schema import history, resource_types, resources
 from gnocchilite.model.errors import Conflict, Invalid, NotFound
 from gnocchilite.model.resource_type_parsing import patch_resource_type
@@ -108,7 +108,7 @@ def _row(connection: Connection, resource_type: ResourceType) -> dict[str, str]:
     check_text("the resource type's name", resource_type.name)
     return {
         "name": resource_type.name,
-        "attributes": to_document(resource_type.to_json()["attributes"], stored_format(connection)),
+        "attributes": to_document(resource_type.to_json()["attributes"]),
     }
 
 

@@ -1,6 +1,6 @@
 """JSON documents that say which format they belong to, in a way that the first release cannot read.
 
-It reads one before every write, so they stop a process of it that wakes after the gate has opened.
+It reads one before every write, so they stop a process of it that wakes after an upgrade.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from gnocchilite.indexer.sql.dialects import to_json
 from gnocchilite.indexer.sql.schema import settings
 from gnocchilite.model.errors import TooNew
 
-FORMAT_SETTING = "format"  # there once the gate is open
+FORMAT_SETTING = "format"
 STORAGE_SETTING = "storage"  # where the archives are, after a move
 _MARK = "2:"
 _FORMAT = select(settings.c.document).where(settings.c.name == FORMAT_SETTING)
@@ -22,8 +22,8 @@ def stored_format(connection: Connection) -> int:
     return int(from_document(connection.scalar(_FORMAT) or "1"))
 
 
-def to_document(value: Any, stored_format: int) -> str:
-    return to_json(value) if stored_format == 1 else _MARK + to_json(value)
+def to_document(value: Any) -> str:
+    return _MARK + to_json(value)
 
 
 def from_document(document: str) -> Any:

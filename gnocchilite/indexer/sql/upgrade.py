@@ -6,14 +6,22 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, column, exc, inspect, select, table, text
 
-from gnocchilite.indexer.coordination.sacks import sack_rows
+from gnocchilite.indexer.coordination.sacks import raise_all_epochs, sack_rows
 from gnocchilite.indexer.metrics.policies import insert_policy
 from gnocchilite.indexer.sql import schema
 from gnocchilite.indexer.sql.database import PATIENCE_S, Database
+from gnocchilite.indexer.sql.dialects import upsert
+from gnocchilite.indexer.sql.documents import (
+    FORMAT_SETTING,
+    STORAGE_SETTING,
+    mark_all,
+    stored_format,
+    to_document,
+)
 from gnocchilite.model.errors import Misconfigured, Unavailable
 from gnocchilite.model.policies import ArchivePolicy, Definition
 from gnocchilite.model.resource_types import GENERIC
-from gnocchilite.model.sacks import Layout
+from gnocchilite.model.sacks import FORMAT, Layout
 from gnocchilite.model.time import SECOND_NS
 
 _GNOCCHI_TABLES = {"archive_policy", "metric", "resource"}
@@ -52,7 +60,7 @@ def upgrade(database: Database, sacks: int, default_methods: Iterable[str]) -> N
     if database.backend == "sqlite":
         _make_folder(database.url)
     is_current = database.run(stored_revision) == schema.REVISION
-    if is_current and database.fetch(select(schema.sacks.c.sack).limit(1)):
+    if is_current and database.run(stored_format) == FORMAT:
         return
 
     def migrate_and_fill(connection: Connection) -> None:
@@ -63,6 +71,8 @@ def upgrade(database: Database, sacks: int, default_methods: Iterable[str]) -> N
             connection.exec_driver_sql("BEGIN")  # DDL has ended the transaction
         if connection.scalar(select(schema.sacks.c.sack).limit(1)) is None:
             _fill(connection, sacks, frozenset(default_methods))
+        if stored_format(connection) < FORMAT:
+            _fence(connection)
 
     patient = database.patient()
     try:
@@ -70,6 +80,18 @@ def upgrade(database: Database, sacks: int, default_methods: Iterable[str]) -> N
         patient.transact(migrate_and_fill)
     finally:
         patient.close()
+
+
+def _fence(connection: Connection) -> None:
+    """Stop any older process that was only frozen while its lease ran out."""
+    # It must read a type to change a resource, and a policy to use a metric. New revisions empty its cache.
+    mark_all(connection, schema.resource_types.c.attributes)
+    mark_all(connection, schema.policies.c.document, revision=schema.policies.c.revision + 1)
+    # The commits that it has under way fail, and the new epoch makes it read this setting before the next.
+    upsert(connection, schema.settings, [{"name": STORAGE_SETTING, "document": "{}"}])
+    mark_all(connection, schema.settings.c.document)
+    raise_all_epochs(connection)
+    upsert(connection, schema.settings, [{"name": FORMAT_SETTING, "document": to_document(FORMAT)}])
 
 
 def _make_folder(url: URL) -> None:

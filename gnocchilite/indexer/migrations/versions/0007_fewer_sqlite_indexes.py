@@ -1,4 +1,4 @@
-"""Give SQLite fewer and smaller indexes. The first release finds the same rows without them."""
+"""Give SQLite fewer and smaller indexes."""
 
 from alembic import op
 from sqlalchemy import text

@@ -40,7 +40,7 @@ class Installation(Site):
         stores = {"indexer": {"url": self._database_url}, "incoming": sacks.options()}
         self.service = stack.enter_context(closing(Service(self.folder, stores | self._options)))
         self.backends = stack.enter_context(closing(Backends(load_config(self.service.config_file))))
-        self.backends.upgrade(SACKS)
+        self.backends.prepare(SACKS)
         self._leaders = {
             "metricd": self.service.start_metricd(),
             "api": self.service.start_api(),

@@ -6,8 +6,7 @@ from gnocchilite.config.api import ArchivePolicyOptions
 from gnocchilite.config.metricd import ArchiveOptions
 from gnocchilite.incoming import open_incoming
 from gnocchilite.incoming.base import TimedIncoming
-from gnocchilite.indexer import QUEUES_SETTING, open_indexer
-from gnocchilite.model.sacks import MAX_SACKS
+from gnocchilite.indexer import open_indexer
 from gnocchilite.storage import open_store
 from gnocchilite.storage.timed import TimedStore
 
@@ -25,16 +24,15 @@ class Backends:
         tuning = Tuning(cache_bytes=config.get(ArchiveOptions).archive_cache_size * 2**20)
         self.archive = Archive(self.indexer, self.incoming, self.store, tuning)
 
-    def upgrade(self, sacks: int = DEFAULT_SACKS) -> None:
-        """Set up or migrate every store. `sacks` counts only the first time."""
+    def prepare(self, sacks: int = DEFAULT_SACKS) -> None:
+        """Create what the stores lack, and migrate the indexer's schema. `sacks` counts only the first time.
+
+        That completes a new installation. An older one also needs `operations.upgrade`.
+        """
         self.store.prepare()
         self.indexer.upgrade(sacks, self.config.get(ArchivePolicyOptions).default_aggregation_methods)
-        layout = self.indexer.sacks.layout()
-        self.incoming.prepare(layout.sacks)
+        self.incoming.prepare(self.indexer.sacks.layout().sacks)
         self.incoming.upgrade()
-        if layout.generation and self.indexer.settings.get(QUEUES_SETTING) is None:  # format 1 kept no count
-            left = self.incoming.backlog(range(MAX_SACKS))
-            self.indexer.settings.put(QUEUES_SETTING, 1 + max(left, default=0))
 
     def warnings(self) -> list[str]:
         """Ways in which the servers are set to lose what they confirmed."""

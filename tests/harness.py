@@ -19,6 +19,7 @@ from gnocchilite.api.auth import open_authenticator
 from gnocchilite.backends import Backends
 from gnocchilite.config import Config
 from gnocchilite.model.access import Caller
+from gnocchilite.operations.upgrade import upgrade
 from tests.servers import free_port, wait_until
 
 COMMAND = Path(sys.executable).with_name("gnocchilite")
@@ -85,7 +86,7 @@ class Api(_Client):
     def __init__(self, tmp_path, options=None, sacks=SACKS):
         self.config = Config(local_options(tmp_path, options))
         self.backends = Backends(self.config)
-        self.backends.upgrade(sacks)
+        upgrade(self.backends, print, sacks)
         self.app = Application(self.config, self.backends, _GivenCallers(open_authenticator(self.config)))
 
     def call(self, method, path, body=None, user="admin", headers=None, **environment):
@@ -137,8 +138,8 @@ class Service(_Client):
     def __enter__(self):
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            upgrade = self.run("upgrade", "--sacks-number", SACKS)
-            assert upgrade.returncode == 0, upgrade.stderr
+            upgraded = self.run("upgrade", "--sacks-number", SACKS)
+            assert upgraded.returncode == 0, upgraded.stderr
             if self._with_metricd:
                 self.start_metricd()
             self.start_api()

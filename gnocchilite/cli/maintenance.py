@@ -11,13 +11,17 @@ from gnocchilite.model.sacks import MAX_SACKS
 
 @command(argument("--sacks-number", type=int, metavar="N", help="sacks of a new installation (default: 8)"))
 def upgrade(args: argparse.Namespace, config: Config) -> int:
-    """Set up the indexer, the sacks and the storage, or migrate them to this version."""
+    """Set up the indexer, the sacks and the storage, or migrate them to this version.
+
+    Every process of an older release must be stopped. It is safe to interrupt and to run again.
+    """
     from gnocchilite.backends import DEFAULT_SACKS, Backends
+    from gnocchilite.operations.upgrade import upgrade
 
     if args.sacks_number is not None and not 1 <= args.sacks_number <= MAX_SACKS:
         raise Invalid(f"--sacks-number must be from 1 to {MAX_SACKS}, not {args.sacks_number}")
     with contextlib.closing(Backends(config)) as backends:
-        backends.upgrade(args.sacks_number or DEFAULT_SACKS)
+        upgrade(backends, say, args.sacks_number or DEFAULT_SACKS)
         sacks = backends.indexer.sacks.layout().sacks
     print(f"The installation is up to date, with {sacks} sacks.")
     if args.sacks_number not in (None, sacks):

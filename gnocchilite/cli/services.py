@@ -78,9 +78,10 @@ def statsd(args: argparse.Namespace, config: Config) -> int:
 
 def _upgrade(config: Config) -> None:
     from gnocchilite.backends import Backends
+    from gnocchilite.operations.upgrade import upgrade
 
     with contextlib.closing(Backends(config)) as backends:
-        backends.upgrade()
+        upgrade(backends, say)
 
 
 def _api_processes(config: Config, listeners: list[socket.socket]) -> dict[str, Part]:

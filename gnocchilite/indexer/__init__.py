@@ -22,10 +22,12 @@ from gnocchilite.indexer.resources.names import Names
 from gnocchilite.indexer.resources.resources import Resources
 from gnocchilite.indexer.resources.types import ResourceTypes
 from gnocchilite.indexer.sql import schema
+from gnocchilite.indexer.sql.documents import stored_format
 from gnocchilite.indexer.sql.engines import describe, parse_url
 from gnocchilite.indexer.sql.upgrade import stored_revision, upgrade
 from gnocchilite.indexer.tokens import Tokens
 from gnocchilite.model.errors import Misconfigured
+from gnocchilite.model.sacks import FORMAT
 
 __all__ = ["Indexer", "open_indexer"]
 
@@ -62,11 +64,15 @@ class Indexer:
         """The number of sacks, and the default policies' methods, count only the first time."""
         upgrade(self.database, sacks, default_methods)
 
+    def format(self) -> int:
+        """The last one to which an upgrade has finished."""
+        return self.database.run(stored_format)
+
     def require_current(self) -> None:
         url = self.database.url
         # Connecting would create the file, perhaps at a mistyped path.
         is_absent = self.database.backend == "sqlite" and not Path(str(url.database)).exists()
-        if is_absent or self.database.run(stored_revision) != schema.REVISION:
+        if is_absent or self.database.run(stored_revision) != schema.REVISION or self.format() < FORMAT:
             raise Misconfigured(f"The indexer at {describe(url)} is not up to date: run gnocchilite upgrade")
 
     def queues(self) -> int:

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 MAX_SACKS = 4096
-FORMAT = 2  # all that this release stores differently from the one before; see docs/formats.md
+FORMAT = 3  # all that this release stores differently from the one before; see docs/formats.md
 
 # The roles of members that others act on.
 WORKER = "metricd"
 RESHARDER = "change-sack-size"
 BACKUP = "backup"
+UPGRADE = "upgrade"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,4 +46,3 @@ class Member:
     id: str
     role: str  # "metricd", "api", ...
     report: dict[str, Any]  # whatever it published with its last heartbeat
-    format: int = FORMAT  # the newest that it reads

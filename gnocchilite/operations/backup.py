@@ -78,7 +78,7 @@ class Backup:
             self._require_replaceable(overwrite)
             self._reuse_objects()
             with contextlib.closing(open_folder(self._partial)) as copy:
-                copy.upgrade()
+                copy.prepare()
                 copied = self._copy_and_verify(copy)
             self._require_replaceable(overwrite)  # someone may have begun to serve it meanwhile
             sync_folder(str(self._partial))

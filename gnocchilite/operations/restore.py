@@ -15,6 +15,7 @@ from gnocchilite.model.errors import Conflict, Damaged, Invalid
 from gnocchilite.operations.backup import Copied, open_folder, verify
 from gnocchilite.operations.copying import Copier, paced
 from gnocchilite.operations.reshard import service_stopped
+from gnocchilite.operations.upgrade import upgrade
 
 _BEGUN_SETTING = "restore_begun"  # so the objects in storage are an interrupted run's
 
@@ -23,7 +24,7 @@ def restore(folder: Path, target: Backends, say: Callable[[str], None]) -> Copie
     """The indexer is written last, in one transaction, so an interrupted run leaves it empty."""
     with _opened(folder) as source:
         sacks = source.archive.layout.sacks
-        target.upgrade(sacks)
+        upgrade(target, say, sacks)
         target.archive.catch_up()
         copier = Copier(source.archive, target.archive.store, say)
         _require_empty(target, source, copier)
@@ -41,6 +42,7 @@ def restore(folder: Path, target: Backends, say: Callable[[str], None]) -> Copie
                 copier.delete_all_but(names)
                 say("Copying the indexer")
                 rows = snapshot.copy_to(target.indexer.database, paced(say))
+    upgrade(target, say)  # a backup of an earlier format is migrated here, so that it stays as it is
     return Copied(rows, len(names), copier.objects, copier.size_bytes)
 
 
@@ -59,7 +61,7 @@ def _opened(folder: Path) -> Iterator[Backends]:
         with contextlib.closing(open_folder(scratch)) as source:
             if source.indexer.members.live():
                 raise Conflict(f"{folder} is being served; stop that first, or restore a backup of it")
-            source.upgrade()
+            source.prepare()
             if source.incoming.backlog(range(source.archive.layout.sacks)):
                 raise Conflict(f"{folder} has measures that are still queued; restore a backup of it")
             yield source

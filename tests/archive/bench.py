@@ -119,7 +119,7 @@ class Bench:
             shutil.copytree(copy_of.folder, folder, ignore=shutil.ignore_patterns("*bell*"))
         else:
             folder.mkdir(exist_ok=True)
-            self.backends.upgrade(sacks)
+            self.backends.prepare(sacks)
         self.indexer = self.backends.indexer
         self._processes = []
 

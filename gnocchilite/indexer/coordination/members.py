@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from gnocchilite.indexer.sql.database import Database
 from gnocchilite.indexer.sql.dialects import ClockMs
 from gnocchilite.indexer.sql.documents import from_document, to_document
 from gnocchilite.indexer.sql.schema import members
+from gnocchilite.model.errors import Conflict
 from gnocchilite.model.sacks import FORMAT, Member
 
 _LEASE = {
@@ -46,26 +48,38 @@ class Members:
                 # Each newcomer clears away the dead, so that their rows cannot pile up.
                 connection.execute(members.delete().where(members.c.expires_ms <= ClockMs()))
                 connection.execute(_JOIN, lease)
-            return live_members(connection)
+            return _current(connection)
 
         return self._database.run(renew)
 
     def live(self) -> list[Member]:
-        return self._database.run(live_members)
+        return self._database.run(_current)
 
     def leave(self, id: str) -> None:
         self._database.execute(members.delete().where(members.c.id == id))
 
 
-def live_members(connection: Connection) -> list[Member]:
-    """Without those of this host that have died: there is no need to wait for their leases."""
-    here, found = _process_table(), []
-    for id, role, document in connection.execute(_LIVE):
+def refuse_older_processes(connection: Connection) -> None:
+    if older := [f"{member.role} {member.id}" for member, format in _live(connection) if format < FORMAT]:
+        raise Conflict(
+            f"an older release is still running, so nothing was changed. Stop {', '.join(older)}, then run "
+            "this again. A process that was killed counts until its lease runs out, in about a minute."
+        )
+
+
+def _current(connection: Connection) -> list[Member]:
+    """An older process that wakes after an upgrade may renew its lease, but can do no work."""
+    return [member for member, format in _live(connection) if format == FORMAT]
+
+
+def _live(connection: Connection) -> Iterator[tuple[Member, int]]:
+    """Each with its format. Those of this host that have died are left out before their leases end."""
+    here = _process_table()
+    for id, role, document in connection.execute(_LIVE).all():
         report = from_document(document)
         pid, table, format = report.pop("pid", 0), report.pop("process_table", None), report.pop("format", 1)
         if here is None or table != here or _exists(pid):
-            found.append(Member(id, role, report, format))
-    return found
+            yield Member(id, role, report), format
 
 
 def _exists(pid: int) -> bool:

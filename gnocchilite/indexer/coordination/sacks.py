@@ -109,7 +109,9 @@ class Sacks:
         return self._database.transact(raise_and_read)
 
     def raise_all_epochs(self) -> None:
-        self._database.run(raise_all_epochs)
+        """Put each above the highest that any has had so far."""
+        [(highest,)] = self._database.fetch(select(func.max(sacks.c.epoch)))
+        self._database.execute(sacks.update().values(epoch=sacks.c.epoch + highest + 1))
 
     def force(self, sack: int, old: Pointer, new: Pointer) -> bool:
         """Like `swap`, but to any epoch and version."""
@@ -142,12 +144,6 @@ class Sacks:
 
 def all_pointers(connection: Connection) -> dict[int, Pointer]:
     return {sack: Pointer(*pointer) for sack, *pointer in connection.execute(_ALL_POINTERS)}
-
-
-def raise_all_epochs(connection: Connection) -> None:
-    """Put each above the highest that any has had so far."""
-    highest = connection.execute(select(func.max(sacks.c.epoch))).scalar_one()
-    connection.execute(sacks.update().values(epoch=sacks.c.epoch + highest + 1))
 
 
 def sack_rows(layout: Layout, pointers: Mapping[int, Pointer]) -> list[dict[str, Any]]:

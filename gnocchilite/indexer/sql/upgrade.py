@@ -6,16 +6,14 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, column, exc, inspect, select, table, text
 
-from gnocchilite.indexer.coordination.sacks import raise_all_epochs, sack_rows
+from gnocchilite.indexer.coordination.members import refuse_older_processes
+from gnocchilite.indexer.coordination.sacks import sack_rows
 from gnocchilite.indexer.metrics.policies import insert_policy
 from gnocchilite.indexer.sql import schema
 from gnocchilite.indexer.sql.database import PATIENCE_S, Database
 from gnocchilite.indexer.sql.dialects import upsert
 from gnocchilite.indexer.sql.documents import (
     FORMAT_SETTING,
-    STORAGE_SETTING,
-    mark_all,
-    stored_format,
     to_document,
 )
 from gnocchilite.model.errors import Misconfigured, Unavailable
@@ -59,9 +57,11 @@ def upgrade(database: Database, sacks: int, default_methods: Iterable[str]) -> N
     """Safe to repeat, to interrupt, and to run on several hosts at once."""
     if database.backend == "sqlite":
         _make_folder(database.url)
-    is_current = database.run(stored_revision) == schema.REVISION
-    if is_current and database.run(stored_format) == FORMAT:
+    revision = database.run(stored_revision)
+    if revision == schema.REVISION and database.fetch(select(schema.sacks.c.sack).limit(1)):
         return
+    if revision is not None:
+        database.run(refuse_older_processes)
 
     def migrate_and_fill(connection: Connection) -> None:
         _lock(connection)
@@ -71,8 +71,6 @@ def upgrade(database: Database, sacks: int, default_methods: Iterable[str]) -> N
             connection.exec_driver_sql("BEGIN")  # DDL has ended the transaction
         if connection.scalar(select(schema.sacks.c.sack).limit(1)) is None:
             _fill(connection, sacks, frozenset(default_methods))
-        if stored_format(connection) < FORMAT:
-            _fence(connection)
 
     patient = database.patient()
     try:
@@ -80,18 +78,6 @@ def upgrade(database: Database, sacks: int, default_methods: Iterable[str]) -> N
         patient.transact(migrate_and_fill)
     finally:
         patient.close()
-
-
-def _fence(connection: Connection) -> None:
-    """Stop any older process that was only frozen while its lease ran out."""
-    # It must read a type to change a resource, and a policy to use a metric. New revisions empty its cache.
-    mark_all(connection, schema.resource_types.c.attributes)
-    mark_all(connection, schema.policies.c.document, revision=schema.policies.c.revision + 1)
-    # The commits that it has under way fail, and the new epoch makes it read this setting before the next.
-    upsert(connection, schema.settings, [{"name": STORAGE_SETTING, "document": "{}"}])
-    mark_all(connection, schema.settings.c.document)
-    raise_all_epochs(connection)
-    upsert(connection, schema.settings, [{"name": FORMAT_SETTING, "document": to_document(FORMAT)}])
 
 
 def _make_folder(url: URL) -> None:
@@ -141,7 +127,8 @@ def _migrate(connection: Connection) -> None:
 
 def _fill(connection: Connection, sacks: int, methods: frozenset[str]) -> None:
     connection.execute(schema.sacks.insert(), sack_rows(Layout(generation=0, sacks=sacks), {}))
-    connection.execute(schema.resource_types.insert(), {"name": GENERIC, "attributes": "{}"})
+    connection.execute(schema.resource_types.insert(), {"name": GENERIC, "attributes": to_document({})})
+    upsert(connection, schema.settings, [{"name": FORMAT_SETTING, "document": to_document(FORMAT)}])
     insert_policy(
         connection, ArchivePolicy(0, "bool", 3600, _definitions({1: 365 * _DAY}), frozenset({"last"}))
     )

@@ -1,0 +1,62 @@
+"""Set up an installation, or bring one of an earlier format up to date."""
+
+import contextlib
+import random
+import time
+from collections.abc import Callable, Iterator
+
+from gnocchilite.backends import DEFAULT_SACKS, Backends
+from gnocchilite.heartbeat import Heartbeat
+from gnocchilite.indexer import QUEUES_SETTING, Indexer
+from gnocchilite.indexer.sql.documents import FORMAT_SETTING
+from gnocchilite.model.sacks import FORMAT, MAX_SACKS, UPGRADE
+
+Progress = Callable[[str], None]
+
+_HEARTBEAT_S = 10.0
+
+
+def _count_queues(backends: Backends, progress: Progress) -> None:
+    """Format 1 did not record how many sacks there were before their number was changed."""
+    indexer = backends.indexer
+    if indexer.sacks.layout().generation and indexer.settings.get(QUEUES_SETTING) is None:
+        indexer.settings.put(QUEUES_SETTING, 1 + max(backends.incoming.backlog(range(MAX_SACKS)), default=0))
+
+
+# The migrations of data, in order. They run on the newest schema, while no other process does. After an
+# interruption all run again, so each must see what it has already done and go on from there.
+_STEPS: tuple[Callable[[Backends, Progress], None], ...] = (_count_queues,)
+
+
+def upgrade(backends: Backends, progress: Progress, sacks: int = DEFAULT_SACKS) -> None:
+    """Safe to repeat, to interrupt, and to run on several hosts at once. `sacks` counts the first time."""
+    backends.prepare(sacks)
+    indexer = backends.indexer
+    if indexer.format() == FORMAT:
+        return
+    with _alone(indexer, progress):
+        if (format := indexer.format()) < FORMAT:
+            progress(f"Upgrading from format {format} to {FORMAT}")
+            for step in _STEPS:
+                step(backends, progress)
+            # Every other command refuses the installation until this is stored.
+            indexer.settings.put(FORMAT_SETTING, FORMAT)
+
+
+@contextlib.contextmanager
+def _alone(indexer: Indexer, progress: Progress) -> Iterator[None]:
+    """Wait for any other upgrade. Two that begin together both step back, each for a random time."""
+    while True:
+        heartbeat = Heartbeat(indexer, UPGRADE, _HEARTBEAT_S)
+        try:
+            rivals = [
+                each.id for each in heartbeat.beat() if each.role == UPGRADE and each.id != heartbeat.id
+            ]
+            if not rivals:
+                heartbeat.keep_beating()
+                yield
+                return
+        finally:
+            heartbeat.leave()
+        progress(f"Waiting for the upgrade {rivals[0]}")
+        time.sleep(random.uniform(1, 5))

@@ -5,6 +5,7 @@ from typing import Any
 
 from gnocchilite.indexer import Indexer
 from gnocchilite.model.access import creator_fields
+from gnocchilite.model.corrections import Correction
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.policies import ArchivePolicy, Definition, PolicyRule
 from gnocchilite.model.resources import Resource
@@ -32,6 +33,18 @@ def resource_json(
     if with_metrics:
         shape["metrics"] = resource.metrics
     return shape
+
+
+def correction_json(correction: Correction) -> dict[str, Any]:
+    return {
+        "attribute": correction.attribute,
+        "old_value": correction.old_value,
+        "new_value": correction.new_value,
+        "start": format_timestamp(correction.start_ns),
+        "end": _optional_time(correction.end_ns),
+        "corrected_at": format_timestamp(correction.corrected_ns),
+        "corrected_by": correction.corrected_by,
+    }
 
 
 def _optional_time(time_ns: int | None) -> str | None:

@@ -18,6 +18,7 @@ from gnocchilite.indexer.metrics.policies import Policies
 from gnocchilite.indexer.metrics.rules import Rules
 from gnocchilite.indexer.metrics.writes import Tombstones
 from gnocchilite.indexer.rejections import Rejections
+from gnocchilite.indexer.resources.corrections import Corrections
 from gnocchilite.indexer.resources.names import Names
 from gnocchilite.indexer.resources.resources import Resources
 from gnocchilite.indexer.resources.types import ResourceTypes
@@ -50,6 +51,7 @@ class Indexer:
         self.rules = Rules(database)
         self.resource_types = ResourceTypes(database)
         self.resources = Resources(database)
+        self.corrections = Corrections(database)
         self.names = Names(self.resources, self.settings)
         self.metrics = Metrics(database)
         self.rejections = Rejections(database, self.metrics)

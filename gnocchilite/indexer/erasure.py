@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, text
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, exists, func, select, text
 
 from gnocchilite.indexer import Indexer
 from gnocchilite.indexer.changes import forget_entries
@@ -20,8 +20,17 @@ from gnocchilite.indexer.resources.rows import (
 from gnocchilite.indexer.resources.terms import add_terms
 from gnocchilite.indexer.sql.conditions import Condition
 from gnocchilite.indexer.sql.database import Database
-from gnocchilite.indexer.sql.dialects import AfterColon, NotTrue, among
-from gnocchilite.indexer.sql.schema import detached, history, metrics, rejections, resources, terms, tokens
+from gnocchilite.indexer.sql.dialects import AfterColon, NotTrue, among, to_json
+from gnocchilite.indexer.sql.schema import (
+    corrections,
+    detached,
+    history,
+    metrics,
+    rejections,
+    resources,
+    terms,
+    tokens,
+)
 from gnocchilite.indexer.tokens import revoke_where
 from gnocchilite.model.errors import Unavailable
 
@@ -67,6 +76,7 @@ class Erasure:
         self._old_revisions = (
             select(history.c.revision).join(resources).where(tenant.owns(history), NotTrue(is_its_resource))
         )
+        self._tenant = tenant
         self._is_token = tenant.made(tokens.c.creator)
         is_rejected = tenant.made(rejections.c.creator) | is_its_metric
         if tenant.kind == "project":
@@ -93,6 +103,7 @@ class Erasure:
         self._indexer.resources.delete_ids(self._scalars(self._resources))
         revisions = self._scalars(self._old_revisions)
         database.in_batches(_blank_revisions, revisions, _RESOURCES_PER_TRANSACTION)
+        database.transact(partial(_blank_name_in_corrections, tenant=self._tenant))
 
     def remove_traces(self) -> None:
         """Those that deleted rows leave in the change feed, and in SQLite's files."""
@@ -132,12 +143,30 @@ def _blank_revisions(connection: Connection, revisions: Sequence[int]) -> None:
     ids = set(connection.scalars(select(history.c.id).where(chosen)))
     connection.execute(select(resources.c.id).where(among(resources.c.id, ids)).with_for_update()).all()
     connection.execute(history.update().where(chosen).values(ERASED_REVISION))
+    is_in_their_time = exists().where(
+        chosen,
+        history.c.id == corrections.c.resource_id,
+        history.c.revision_end_ns > corrections.c.start_ns,
+        history.c.revision_start_ns < func.coalesce(corrections.c.end_ns, corrections.c.corrected_ns),
+    )
+    of_them = among(corrections.c.resource_id, ids) & is_in_their_time
+    connection.execute(corrections.update().where(of_them).values(old_value="null", new_value="null"))
     connection.execute(terms.delete().where(among(terms.c.resource_id, ids)))
     for table in (resources, history):
         rows = connection.execute(select(*resource_columns(table)).where(among(table.c.id, ids))).all()
         kept = decode_resources(connection, rows, with_metrics=False)
         add_terms(connection, ((each.id, each.attributes) for each in kept))
     note_resources(connection, ids, ())
+
+
+def _blank_name_in_corrections(connection: Connection, tenant: Tenant) -> None:
+    """The record that something was corrected stays, as it explains the bills of others."""
+    is_its_own = tenant.made(corrections.c.corrected_by)
+    connection.execute(corrections.update().where(is_its_own).values(corrected_by=None))
+    if tenant.kind == "project":
+        for value in (corrections.c.old_value, corrections.c.new_value):
+            names_it = (corrections.c.attribute == "project_id") & (value == to_json(tenant.name))
+            connection.execute(corrections.update().where(names_it).values({value: "null"}))
 
 
 def _rewrite_sqlite(database: Database) -> None:

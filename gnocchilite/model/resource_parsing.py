@@ -1,6 +1,6 @@
 """Validate the JSON that creates or changes a resource. Typed attributes are left to their type."""
 
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.fields import Field
@@ -8,7 +8,6 @@ from gnocchilite.model.resources import (
     MAX_ORIGINAL_ID_LENGTH,
     NewResource,
     ResourceChanges,
-    ResourceFields,
     resource_time,
 )
 from gnocchilite.model.text import (
@@ -41,15 +40,11 @@ def parse_new_resource(body: object, resource_type: str, creator: str) -> tuple[
     return NewResource(resource_id, resource_type, original_id, creator, **given), metrics or {}
 
 
-def parse_changes(body: object) -> tuple[ResourceChanges, WantedMetrics | None]:
-    """The metrics are None if the body leaves them as they are."""
+def parse_changes(body: object) -> tuple[ResourceChanges, WantedMetrics | None, int | None]:
+    """The metrics are None if the body leaves them as they are. Last comes its `revision_start`, if any."""
     members = _all_members(Field(body))
     since = members.pop("revision_start", None)
-    given, metrics = _changes(members)
-    changes = cast(ResourceChanges, given)
-    if since:
-        changes["revision_start_ns"] = _time_ns(since)
-    return changes, metrics
+    return *_changes(members), _time_ns(since) if since else None
 
 
 def parse_metrics(field: Field) -> WantedMetrics:
@@ -72,8 +67,8 @@ def parse_metrics(field: Field) -> WantedMetrics:
     return metrics
 
 
-def _changes(members: dict[str, Field]) -> tuple[ResourceFields, WantedMetrics | None]:
-    changes, metrics, attributes = ResourceFields(), None, {}
+def _changes(members: dict[str, Field]) -> tuple[ResourceChanges, WantedMetrics | None]:
+    changes, metrics, attributes = ResourceChanges(), None, {}
     for name, member in members.items():
         if name == "user_id":
             changes["user_id"] = _owner_id(member)

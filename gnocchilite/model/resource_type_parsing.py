@@ -18,6 +18,7 @@ _ATTRIBUTE_NAME = re.compile(r'[a-zA-Z0-9][^"\\\x00-\x1f\ud800-\udfff]{0,62}')
 _RESERVED_NAMES = frozenset(
     {"id", "original_resource_id", "type", "metrics", "user_id", "project_id", "started_at", "ended_at"}
     | {"creator", "created_by_user_id", "created_by_project_id", "revision", "revision_start", "revision_end"}
+    | {"revision_corrections"}
 )
 
 

@@ -68,6 +68,11 @@ class Resource(NamedTuple):
     attributes: dict[str, Any]  # each of its type's, as the API shows it; None where unset
     metrics: dict[str, str]  # ids by name, as they are now; empty unless asked for
 
+    @property
+    def is_erased(self) -> bool:
+        """Whether this is an old revision of which `erase` has left only the times."""
+        return not self.creator and not self.original_resource_id
+
 
 class NewResource(NamedTuple):
     id: str
@@ -82,8 +87,8 @@ class NewResource(NamedTuple):
     metrics: MetricsByName = MappingProxyType({})
 
 
-class ResourceFields(TypedDict, total=False):
-    """What a user may give both to a new resource and in a change."""
+class ResourceChanges(TypedDict, total=False):
+    """What a user may give both to a new resource and in a change. What is left out stays as it is."""
 
     user_id: str | None
     project_id: str | None
@@ -91,9 +96,3 @@ class ResourceFields(TypedDict, total=False):
     ended_ns: int | None
     attributes: Mapping[str, Any]  # only those to change, as a user writes them in JSON
     metrics: MetricsByName  # the whole new set: other metrics are detached, not deleted
-
-
-class ResourceChanges(ResourceFields, total=False):
-    """What is left out stays as it is."""
-
-    revision_start_ns: int  # since when the changes hold, if not from now

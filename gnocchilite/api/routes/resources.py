@@ -8,17 +8,19 @@ from typing import Any
 import falcon
 
 from gnocchilite.api.context import App, Context
-from gnocchilite.api.http.preconditions import check_preconditions, client_copy_is_current, set_validators
+from gnocchilite.api.http.preconditions import Validators
 from gnocchilite.api.http.replies import absolute_url, send_created, send_json
 from gnocchilite.api.http.requests import read_json
 from gnocchilite.api.lookup import resource_from_path
 from gnocchilite.api.resource_metrics import resolve_metrics, within_quota
 from gnocchilite.api.routes.search import ResourceListing, listing_flag, requested_filter
-from gnocchilite.api.shapes import resource_json
+from gnocchilite.api.shapes import correction_json, resource_json
 from gnocchilite.config.ingest import RemoteWriteOptions
+from gnocchilite.indexer.resources.corrections import Dating
 from gnocchilite.ingest.labelled import check_labels
+from gnocchilite.model.corrections import Correction
 from gnocchilite.model.errors import Forbidden, Invalid
-from gnocchilite.model.filters import EVERYTHING, Compare, all_of
+from gnocchilite.model.filters import EVERYTHING, Compare, Filter, all_of
 from gnocchilite.model.labelled import LABEL_SET, LABELS
 from gnocchilite.model.resource_parsing import parse_changes, parse_new_resource
 from gnocchilite.model.resource_types import GENERIC
@@ -62,7 +64,7 @@ class ResourcesOfType:
             metrics = resolve_metrics(self._context, caller, wanted_metrics, new)
         with within_quota(self._context, metrics):
             resource = self._indexer.resources.create(new._replace(metrics=metrics))
-        set_validators(resp, resource)
+        Validators(resource).send(resp)
         send_created(req, resp, f"/v1/resource/{resource_type}/{resource.id}", resource_json(resource))
 
     def on_delete(self, req: falcon.Request, resp: falcon.Response, resource_type: str) -> None:
@@ -82,14 +84,18 @@ class OneResource:
         self._context = context
         self._access = context.access
         self._resources = context.backends.indexer.resources
+        self._corrections = context.backends.indexer.corrections
         self._listing = ResourceListing(context)
 
     def on_get(
         self, req: falcon.Request, resp: falcon.Response, resource_type: str, resource_id: str
     ) -> None:
-        resource = self._admitted(req, "get resource", resource_type, resource_id)
-        set_validators(resp, resource)
-        if client_copy_is_current(req, resource):
+        resource = resource_from_path(self._context, req, resource_type, resource_id)
+        self._access.enforce_on_resource(req.context.caller, "get resource", resource)
+        validators = Validators(resource, self._corrections.latest_ns(resource.id))
+        validators.check_preconditions(req)
+        validators.send(resp)
+        if validators.client_copy_is_current(req):
             resp.status = 304
         else:
             send_json(resp, _seen_as(resource_type, resource))
@@ -101,23 +107,31 @@ class OneResource:
         admitted = partial(self._admitted, req, "update resource", resource_type, resource_id)
         with _reporting_first(admitted):
             uuid = self._context.backends.indexer.names.id_for(resource_id, caller.creator)
-            changes, wanted_metrics = parse_changes(read_json(req))
-        if caller.scope and "revision_start_ns" in changes:
+            changes, wanted_metrics, since_ns = parse_changes(read_json(req))
+        if caller.scope and since_ns is not None:
             raise Forbidden("A token cannot date a change back, as that rewrites the resource's history")
         if wanted_metrics is not None:
             if caller.scope:
                 raise Forbidden("A token cannot replace a resource's metrics, as that detaches the others")
             changes["metrics"] = resolve_metrics(self._context, caller, wanted_metrics, admitted())
 
+        corrected_ns = self._corrections.latest_ns(uuid)
+
         def check(resource: Resource) -> None:
             """Runs on the locked row, so of two rivals with one ETag only the first wins."""
-            self._check(req, "update resource", resource)
+            self._check(req, "update resource", corrected_ns, resource)
             if changes.get("project_id") != resource.project_id:
                 self._access.enforce_on_project(caller, changes.get("project_id"))
 
+        def check_correction(correction: Correction) -> None:
+            """A project that gains days of the past pays for them, as it does for a new resource."""
+            if correction.attribute == "project_id":
+                self._access.enforce_on_project(caller, correction.new_value)
+
+        dating = None if since_ns is None else Dating(since_ns, caller.creator, check_correction)
         with within_quota(self._context, changes.get("metrics", {})):
-            resource = self._resources.update(resource_type, uuid, changes, check=check)
-        set_validators(resp, resource)
+            resource = self._resources.update(resource_type, uuid, changes, check=check, dating=dating)
+        Validators(resource, self._corrections.latest_ns(uuid) if dating else corrected_ns).send(resp)
         # Or an empty change would let a write token read.
         send_json(resp, {"id": resource.id} if caller.scope else _seen_as(resource_type, resource))
 
@@ -125,7 +139,8 @@ class OneResource:
         self, req: falcon.Request, resp: falcon.Response, resource_type: str, resource_id: str
     ) -> None:
         resource = resource_from_path(self._context, req, resource_type, resource_id)
-        self._resources.delete(resource_type, resource.id, check=partial(self._check, req, "delete resource"))
+        check = partial(self._check, req, "delete resource", self._corrections.latest_ns(resource.id))
+        self._resources.delete(resource_type, resource.id, check=check)
         resp.status = 204
 
     def on_get_history(
@@ -133,16 +148,36 @@ class OneResource:
     ) -> None:
         resource = resource_from_path(self._context, req, resource_type, resource_id)
         self._access.enforce_on_resource(req.context.caller, "get resource", resource)
-        self._listing.send_page(req, resp, resource_type, Compare("=", "id", resource.id), history=True)
+        visible: Filter = Compare("=", "id", resource.id)
+        corrections = self._corrections.of(resource.id)
+        try:
+            self._access.enforce_on_resource(
+                req.context.caller, "get resource", resource._replace(project_id=None)
+            )
+        except Forbidden:
+            # Only its project admits the caller, so the time in other projects is not the caller's to see.
+            visible = all_of(visible, Compare("in", "project_id", [resource.project_id, None]))
+            corrections = [
+                each._replace(old_value=None) if each.attribute == "project_id" else each
+                for each in corrections
+                if each.attribute != "project_id" or each.new_value == resource.project_id
+            ]
+
+        def corrections_of(revision: Resource) -> dict[str, Any]:
+            # Every revision has the field or none does, since `gnocchi resource history` makes a table.
+            own = [correction_json(each) for each in corrections if each.overlaps(revision)]
+            return {"revision_corrections": own} if corrections else {}
+
+        self._listing.send_page(req, resp, resource_type, visible, history=True, more_fields=corrections_of)
 
     def _admitted(self, req: falcon.Request, rule: str, resource_type: str, resource_id: str) -> Resource:
         resource = resource_from_path(self._context, req, resource_type, resource_id)
-        self._check(req, rule, resource)
+        self._check(req, rule, self._corrections.latest_ns(resource.id), resource)
         return resource
 
-    def _check(self, req: falcon.Request, rule: str, resource: Resource) -> None:
+    def _check(self, req: falcon.Request, rule: str, corrected_ns: int, resource: Resource) -> None:
         self._access.enforce_on_resource(req.context.caller, rule, resource)
-        check_preconditions(req, resource)
+        Validators(resource, corrected_ns).check_preconditions(req)
 
 
 @contextmanager

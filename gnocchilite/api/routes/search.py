@@ -1,5 +1,8 @@
 """Search resources by their attributes, and send a page of them, as their listings do too."""
 
+from collections.abc import Callable
+from typing import Any
+
 import falcon
 
 from gnocchilite.api.context import App, Context
@@ -12,6 +15,7 @@ from gnocchilite.model.fields import Field
 from gnocchilite.model.filter_parsing import parse_filter
 from gnocchilite.model.filters import EVERYTHING, Filter, all_of
 from gnocchilite.model.resource_types import GENERIC
+from gnocchilite.model.resources import Resource
 
 DEFAULT_SORT = ("revision_start:asc", "started_at:asc")
 
@@ -47,6 +51,7 @@ class ResourceListing:
         wanted: Filter = EVERYTHING,
         *,
         history: bool,
+        more_fields: Callable[[Resource], dict[str, Any]] | None = None,
     ) -> None:
         """`visible` is what the caller may see. Reads `details`, `attrs` and the paging parameters."""
         with_attributes = listing_flag(req, "details") or resource_type != GENERIC
@@ -60,6 +65,8 @@ class ResourceListing:
             last = found[-1]
             set_next_link(req, resp, page, f"{last.id}@{last.revision}" if history else last.id)
         shapes = [resource_json(resource, with_attributes=with_attributes) for resource in found]
+        if more_fields:
+            shapes = [shape | more_fields(each) for shape, each in zip(shapes, found, strict=True)]
         if fields:
             shapes = [{name: value for name, value in shape.items() if name in fields} for shape in shapes]
         send_json(resp, shapes)

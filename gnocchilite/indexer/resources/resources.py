@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, select, true
 
 from gnocchilite.indexer.changes import NotingDatabase, noted
 from gnocchilite.indexer.metrics.writes import delete_metrics, hold_resources, name_is_taken, set_metrics
+from gnocchilite.indexer.resources.corrections import Dating, correct
 from gnocchilite.indexer.resources.rows import (
     add_history,
     checked_resource,
@@ -18,7 +19,6 @@ from gnocchilite.indexer.resources.rows import (
     read_resources,
     resource_row,
     revise,
-    revise_back,
 )
 from gnocchilite.indexer.resources.search import ResourceSearch
 from gnocchilite.indexer.resources.terms import add_terms
@@ -26,7 +26,8 @@ from gnocchilite.indexer.resources.types import hold_types, read_types
 from gnocchilite.indexer.sql.conditions import Condition
 from gnocchilite.indexer.sql.dialects import among, insert_many, upsert, value_list
 from gnocchilite.indexer.sql.fields import resource_condition
-from gnocchilite.indexer.sql.schema import history, metrics, resources, terms
+from gnocchilite.indexer.sql.schema import corrections, history, metrics, resources, terms
+from gnocchilite.model.corrections import GENERIC_FIELDS
 from gnocchilite.model.errors import Conflict, Invalid, NotFound
 from gnocchilite.model.filters import EVERYTHING, Filter
 from gnocchilite.model.paging import Paging, Sort
@@ -129,28 +130,32 @@ class Resources:
         *,
         check: Check | None = None,
         append_metrics: bool = False,
+        dating: Dating | None = None,
     ) -> Resource:
         """Metrics are no part of a revision, so a change of them alone makes none."""
 
-        def plan(connection: Connection, *, lock: bool) -> tuple[Resource, Resource, MetricsByName]:
+        def plan(connection: Connection, *, lock: bool) -> tuple[Resource, ResourceType, MetricsByName]:
             old = _one(connection, type, id, lock=lock, check=check)
-            new = _changed(old, changes, read_types(connection, [type])[type])
             wanted = changes.get("metrics", old.metrics)
-            return old, new, _appended(old.metrics, wanted) if append_metrics else wanted
+            wanted = _appended(old.metrics, wanted) if append_metrics else wanted
+            return old, read_types(connection, [type])[type], wanted
 
         def update(connection: Connection) -> Resource:
-            old, new, wanted = plan(connection, lock=True)
-            if new.attributes != old.attributes:
-                add_terms(connection, [(id, new.attributes)])
-            if new != old and "revision_start_ns" in changes:
-                new = revise_back(connection, old, new)
-            elif new != old:
+            old, resource_type, wanted = plan(connection, lock=True)
+            if dating:
+                new = correct(connection, old, _named_values(changes, resource_type), dating)
+            elif (new := _changed(old, changes, resource_type)) != old:
+                if new.attributes != old.attributes:
+                    add_terms(connection, [(id, new.attributes)])
                 [new] = revise(connection, [(old, new)])
             return new._replace(metrics=set_metrics(connection, old, wanted))
 
-        # Agents keep sending what is stored already, and even a lock is a write: so look first.
-        old, new, wanted = self._database.run(partial(plan, lock=False))
-        return old if (new, wanted) == (old, old.metrics) else self._database.transact(update)
+        if not dating:
+            # Agents keep sending what is stored already, and even a lock is a write: so look first.
+            old, resource_type, wanted = self._database.run(partial(plan, lock=False))
+            if (_changed(old, changes, resource_type), wanted) == (old, old.metrics):
+                return old
+        return self._database.transact(update)
 
     def reopen(self, newest_ns_by_id: Mapping[str, int]) -> None:
         """Clear the end of each resource that has a newer measure."""
@@ -179,7 +184,8 @@ class Resources:
             current = {each.id: each for each in given if each.revision == CURRENT}
             upsert(connection, resources, [resource_row(current[id]) for id in sorted(current)], replace=True)
             connection.execute(history.delete().where(among(history.c.id, current)))
-            connection.execute(terms.delete().where(among(terms.c.resource_id, current)))
+            for table in (terms, corrections):
+                connection.execute(table.delete().where(among(table.c.resource_id, current)))
             add_history(connection, (each for each in given if each.revision != CURRENT))
             add_terms(connection, ((each.id, each.attributes) for each in given))
             note_resources(connection, current, current)
@@ -279,6 +285,12 @@ def _changed(old: Resource, changes: ResourceChanges, resource_type: ResourceTyp
             "Start timestamp cannot be after end timestamp"
         )
     return checked_resource(new)
+
+
+def _named_values(changes: ResourceChanges, resource_type: ResourceType) -> dict[str, Any]:
+    given: Mapping[str, Any] = changes
+    generic = {name: given[field] for name, field in GENERIC_FIELDS.items() if field in given}
+    return generic | resource_type.checked(changes.get("attributes", {}), partial=True)
 
 
 def _appended(present: Mapping[str, str], added: MetricsByName) -> MetricsByName:

@@ -16,7 +16,6 @@ from gnocchilite.model.errors import Invalid
 from gnocchilite.model.metrics import key_of_text
 from gnocchilite.model.resources import MAX_ORIGINAL_ID_LENGTH, Resource, resource_time
 from gnocchilite.model.text import check_text, shown
-from gnocchilite.model.time import format_timestamp
 
 _MICROSECOND_NS = 1000
 _PLAIN_COLUMNS = Resource._fields[: Resource._fields.index("revision_end_ns")]
@@ -107,7 +106,7 @@ def revise(connection: Connection, changes: Sequence[tuple[Resource, Resource]])
         changed_ns = max(now_ns, old.revision_start_ns + _MICROSECOND_NS)
         past.append(old._replace(revision_end_ns=changed_ns))
         present.append(new._replace(revision_start_ns=changed_ns))
-    _store(connection, past, present)
+    store_revisions(connection, past, present)
     moved = [
         new.id for old, new in changes if (old.project_id, old.ended_ns) != (new.project_id, new.ended_ns)
     ]
@@ -115,36 +114,7 @@ def revise(connection: Connection, changes: Sequence[tuple[Resource, Resource]])
     return present
 
 
-def revise_back(connection: Connection, old: Resource, new: Resource) -> Resource:
-    """As `revise`, from the start that `new` names. If nothing else differs, the last change moves."""
-    since_ns = new.revision_start_ns
-    if since_ns > time.time_ns():
-        raise Invalid("revision_start cannot be in the future")
-    newest_first = (
-        select(*resource_columns(history)).where(history.c.id == old.id).order_by(history.c.revision.desc())
-    )
-    earlier = decode_resources(
-        connection, connection.execute(newest_first.limit(2)).all(), with_metrics=False
-    )
-    if new == old._replace(revision_start_ns=since_ns):
-        if not earlier:
-            return old
-        old, *earlier = earlier
-        connection.execute(history.delete().where(history.c.revision == old.revision))
-    if not earlier and since_ns <= old.revision_start_ns:
-        # The first revision counts from the resource's start.
-        old = old._replace(revision_start_ns=min(old.revision_start_ns, new.started_ns))
-    if since_ns <= old.revision_start_ns:
-        raise Invalid(
-            f"revision_start must be after {format_timestamp(old.revision_start_ns)}, "
-            "when the previous revision began"
-        )
-    _store(connection, [old._replace(revision_end_ns=since_ns)], [new])
-    note_resources(connection, [new.id], [new.id])
-    return new
-
-
-def _store(connection: Connection, past: Sequence[Resource], present: Sequence[Resource]) -> None:
+def store_revisions(connection: Connection, past: Sequence[Resource], present: Sequence[Resource]) -> None:
     add_history(connection, past)
     upsert(connection, resources, [resource_row(each) for each in present], replace=True)
 

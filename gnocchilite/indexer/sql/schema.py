@@ -174,6 +174,23 @@ history = Table(
     Index(None, "revision_start_ns", "started_ns", "id"),
 )
 
+# What was changed in a resource's past, when and by whom. The values are JSON.
+corrections = Table(
+    "corrections",
+    metadata,
+    Column("id", RowKey, primary_key=True),
+    Column(
+        "resource_id", Exact(36), ForeignKey("resources.id", ondelete="CASCADE"), nullable=False, index=True
+    ),
+    Column("attribute", Exact(255), nullable=False),
+    Column("old_value", Exact(), nullable=False),
+    Column("new_value", Exact(), nullable=False),
+    Column("start_ns", BigInteger, nullable=False),
+    Column("end_ns", BigInteger),
+    Column("corrected_ns", BigInteger, nullable=False),
+    Column("corrected_by", Exact(255)),
+)
+
 # An index on typed attributes that needs no DDL per type: see terms.py.
 terms = Table(
     "terms",

@@ -21,7 +21,7 @@ from sqlalchemy.types import TypeDecorator, TypeEngine
 from gnocchilite.indexer.sql.engines import mysql_collation
 from gnocchilite.model.labelled import LABEL_SET
 
-REVISION = "0009"
+REVISION = "0010"
 VERSION_TABLE = "gnocchilite_version"
 
 # Migrations use these two types: never change one.

@@ -5,8 +5,8 @@ from sqlalchemy import BigInteger, Column, ForeignKey, inspect
 
 from gnocchilite.indexer.sql.schema import Exact, RowKey
 
-revision = "0009"
-down_revision = "0008"
+revision = "0010"
+down_revision = "0009"
 
 
 def upgrade() -> None:

@@ -95,7 +95,7 @@ class Api(_Client):
         extras = {"REMOTE_ADDR": "127.0.0.1", "tests.caller": user if isinstance(user, Caller) else None}
         path, _, query = path.partition("?")
         return falcon.testing.simulate_request(
-            self.app, method, path, query, headers=sent, body=payload, extras=extras | environment
+            self.app, method, path, query, sent, body=payload, host="localhost", extras=extras | environment
         )
 
     def drain(self):

@@ -35,7 +35,7 @@ from gnocchilite.api.routes import (
 )
 from gnocchilite.backends import Backends
 from gnocchilite.config import Config
-from gnocchilite.config.api import ApiOptions, CorsOptions
+from gnocchilite.config.api import ApiOptions, AuthOptions, CorsOptions
 from gnocchilite.ingest.writer import Writer
 
 _ROUTES = (
@@ -50,11 +50,15 @@ class Application(App):
     def __init__(
         self, config: Config, backends: Backends, authenticator: Authenticator | None = None
     ) -> None:
-        options, cors = config.get(ApiOptions), config.get(CorsOptions)
-        authenticator = TokenAuth(backends.indexer.tokens, authenticator or open_authenticator(config))
-        super().__init__(middleware=[Admission(options, authenticator.identify)])
-        if cors.allowed_origin:
-            self.add_middleware(Cors(cors))
+        options, cors = config.get(ApiOptions), Cors(config.get(CorsOptions))
+        authenticator = TokenAuth(
+            backends.indexer.tokens,
+            authenticator or open_authenticator(config),
+            config.get(AuthOptions).token_lifetime_ns,
+        )
+        super().__init__(middleware=[Admission(options, cors, authenticator.identify)])
+        if config.get(CorsOptions).allowed_origin:
+            self.add_middleware(cors)
         self.req_options.strip_url_path_trailing_slash = True
         self._addressing = Addressing(options)
         add_error_handlers(self, authenticator.challenge)

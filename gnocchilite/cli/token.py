@@ -22,7 +22,12 @@ from gnocchilite.model.errors import Invalid
         action="append",
         help="with Keystone, a role of that user; may be repeated (default: member)",
     ),
-    argument("--expires", metavar="TIME", help='a date, or a span such as "90 days" (default: never)'),
+    argument(
+        "--expires",
+        metavar="TIME",
+        help='a date, or a span such as "7 days" '
+        "(default: never, or [api] max_token_days with keystone and remoteuser)",
+    ),
 )
 def token(args: argparse.Namespace, config: Config) -> int:
     """Make a token, and print it. It cannot be shown again; /v1/token lists and revokes tokens."""
@@ -45,7 +50,8 @@ def token(args: argparse.Namespace, config: Config) -> int:
         and not PasswordFile(config.resolve(options.password_file)).has(args.user)
     ):
         raise Invalid(f"{args.user} is not in the password file, so the token would be refused")
-    made, secret = new_token({"name": args.name, "scope": args.scope, "expires_at": args.expires}, maker)
+    wanted = {"name": args.name, "scope": args.scope, "expires_at": args.expires}
+    made, secret = new_token(wanted, maker, options.token_lifetime_ns)
     with contextlib.closing(checked_backends(config)) as backends:
         backends.indexer.tokens.add(made, secret)
     print(secret)

@@ -75,6 +75,18 @@ class AuthOptions(Section):
         "Without `password_file`, believe the user name of any client, not only of a local one. "
         "Whoever reaches the port can then act as admin.",
     )
+    max_token_days: int = option(
+        30,
+        "With `keystone` and `remoteuser`, the days after which a token ends unless its maker renews it. "
+        "That is how long it can outlive its maker's access. 0 means no limit.",
+        minimum=0,
+        maximum=36_500,
+    )
+
+    @property
+    def token_lifetime_ns(self) -> int | None:
+        """A password file tells at once when a user has left, so `basic` needs no limit."""
+        return None if self.auth_mode == "basic" else self.max_token_days * 86_400 * 10**9 or None
 
 
 @dataclass(frozen=True)
@@ -89,10 +101,10 @@ class PolicyFileOptions(Section):
     policy_dirs: tuple[str, ...] = option(
         ("policy.d",), "Folders whose files, in the order of their names, replace rules of `policy_file`."
     )
-    enforce_new_defaults: bool = option(
-        False,
+    enforce_new_defaults: bool | None = option(
+        None,
         "Use OpenStack's current roles: `reader` only reads, and only `admin` and `service` "
-        "may put a resource in another project.",
+        "may put a resource in another project. By default true with Keystone.",
     )
 
 

@@ -55,8 +55,24 @@ class Tokens:
     def revoke(self, id: str) -> None:
         self._database.transact(lambda connection: revoke_where(connection, tokens.c.id == id))
 
+    def renew(self, token: Token) -> None:
+        changes = {"caller": to_json(token.caller), "expires_ns": token.expires_ns}
+        self._update(tokens.c.id == token.id, changes)
+
+    def end_all_by(self, latest_ns: int) -> None:
+        self._update(
+            tokens.c.expires_ns.is_(None) | (tokens.c.expires_ns > latest_ns), {"expires_ns": latest_ns}
+        )
+
+    def _update(self, condition: ColumnElement[bool], changes: dict[str, Any]) -> None:
+        def update(connection: Connection) -> None:
+            connection.execute(tokens.update().where(condition).values(changes))
+            _outdate_caches(connection)
+
+        self._database.transact(update)
+
     def last_revocation(self) -> Any:
-        """Changes whenever a token is revoked, so that a cache of tokens need ask for nothing else."""
+        """Changes whenever a token is revoked or changed, so that a cache need ask for nothing else."""
         return Settings(self._database).get(_LAST_REVOCATION)
 
     def _where(self, condition: ColumnElement[bool]) -> list[Token]:
@@ -67,6 +83,10 @@ class Tokens:
 
 def revoke_where(connection: Connection, condition: ColumnElement[bool]) -> None:
     connection.execute(tokens.delete().where(condition))
+    _outdate_caches(connection)
+
+
+def _outdate_caches(connection: Connection) -> None:
     mark = {
         "name": _LAST_REVOCATION,
         "document": to_document(secrets.token_hex(8)),

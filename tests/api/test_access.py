@@ -79,6 +79,7 @@ CASES = {
     "POST /v1/token": Case(LOGGED_IN, {"name": "new", "scope": "read"}),
     "GET /v1/token/{token_id}": Case(ADMIN | {"creator"}),
     "DELETE /v1/token/{token_id}": Case(ADMIN | {"creator"}),
+    "POST /v1/token/{token_id}/renew": Case({"creator"}),
     "GET /ui": Case(LOGGED_IN),
     "GET /ui/{file_name}": Case(LOGGED_IN),
     "GET /v1/archive_policy": Case(LOGGED_IN),

@@ -40,9 +40,24 @@ def test_without_passwords_only_a_local_client_is_believed(api):
         assert status(api, REMOTE_ADDR=peer) == 200
     for peer in (FAR, ""):
         assert status(api, REMOTE_ADDR=peer) == 401
-    for header in ("X-Forwarded-For", "Forwarded", "X-Real-IP", "Via"):
+    for header in ("X-Forwarded-For", "Forwarded", "X-Real-IP", "Via", "X-Forwarded-Host"):
         assert status(api, headers={header: "127.0.0.1"}) == 401
     assert "trust_remote_names" in api.call("GET", "/v1/metric", REMOTE_ADDR=FAR).text
+
+
+def test_without_passwords_the_host_must_name_loopback(api):
+    for host in (
+        "localhost",
+        "LOCALHOST.:8041",
+        "a.localhost",
+        "127.0.0.2:1",
+        "[::1]:8041",
+        "[::1]",
+        "0.0.0.0:1",
+    ):
+        assert status(api, headers={"Host": host}) == 200, host
+    for host in ("blog.example", "localhost.example:8041", "notlocalhost", "127.0.0.1.example", FAR):
+        assert status(api, headers={"Host": host}) == 401, host
 
 
 def test_the_operator_may_believe_everyone(tmp_path):

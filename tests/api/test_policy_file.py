@@ -96,3 +96,37 @@ def test_a_bad_file_stops_the_start(policy_file, rules):
     policy_file.write_text(rules)
     with pytest.raises(Misconfigured, match=r"policy\.yaml"):
         PolicyFileRules(policy_file)
+
+
+@pytest.mark.parametrize(
+    ("rules", "told"),
+    [
+        ('"get measure": "role:admin"', 'did you mean "get measures"'),
+        ('"Get_Measures": "role:admin"', 'did you mean "get measures"'),
+        ('"resource_ownr": "!"', 'did you mean "resource_owner"'),
+        ('"read anything": "role:admin"', 'no rule "read anything"'),
+        ('"create metric": "not usr:grafana"', "did you mean user:grafana"),
+        (""""get measures": "not 'secret':%(name)s" """, "PromQL cannot apply"),
+        (""""creator": "'B':%(unit)s" """, "'B':%(unit)s"),
+        ('"list resource": "user_id:%(user_id)s"', "user_id:%(user_id)s"),
+        ('"list resource": "role:%(flavor)s"', "role:%(flavor)s"),
+        ('"delete resources": "not rule:resource_owner"', "not rule:resource_owner"),
+        ('"search resource": "rule:creator and rule:resource_owner"', "cannot apply"),
+        (""""search resource": "not 'vault':%(resource_type)s" """, "cannot apply"),
+        (""""list resource": "'generic':%(resource_type)s" """, "cannot apply"),
+    ],
+)
+def test_a_rule_that_would_be_ignored_stops_the_start(policy_file, rules, told):
+    policy_file.write_text(rules)
+    with pytest.raises(Misconfigured, match=re.escape(told)):
+        PolicyFileRules(policy_file)
+
+
+def test_a_listing_applies_roles_together_with_ownership_and_type(policy_file):
+    rule = "role:admin or (not user:guest and rule:creator) or (user:audit and 'vm':%(resource_type)s)"
+    api = api_with(policy_file, f'"list resource": "{rule}"\n"default": "role:admin"')
+    api.ok("POST", "/v1/resource_type", {"name": "vm"})
+    for user in ("ada", "guest"):
+        api.ok("POST", "/v1/resource/vm", {"id": user}, user)
+    assert [len(api.ok("GET", "/v1/resource/vm", user=user)) for user in ("ada", "audit")] == [1, 2]
+    assert api.call("GET", "/v1/resource/vm", user="guest").status_code == 403

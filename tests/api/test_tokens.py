@@ -8,6 +8,9 @@ import uuid
 import pytest
 from passlib.hash import apr_md5_crypt
 
+from gnocchilite.api.auth.policy_file import load_access_rules
+from gnocchilite.config import Config
+from gnocchilite.model.access import creator_fields
 from tests.api.resource_support import GENERIC, member, recorded_sql
 from tests.harness import Api, Service, basic
 from tests.ingest.support import BY_ID, CREATING, is_untouched, measures, write_request
@@ -128,6 +131,38 @@ def test_the_command_makes_a_token_that_ends_with_its_users_login(tmp_path):
 def strict(tmp_path):
     with contextlib.closing(Api(tmp_path, {"oslo_policy": {"enforce_new_defaults": True}})) as api:
         yield api
+
+
+def test_with_keystone_the_current_roles_hold_unless_they_are_turned_off():
+    reader, keystone = member("rita", "ops", "reader"), Config({"api": {"auth_mode": "keystone"}})
+    for config, allowed in (
+        (keystone, False),
+        (keystone.replace("oslo_policy", enforce_new_defaults=False), True),
+    ):
+        access = load_access_rules(config)
+        assert access.allows(reader, "delete resource", creator_fields("ada:ops")) == allowed
+        assert access.allows(member("ada", "ops", "member"), "set project", {"project_id": "shop"}) == allowed
+
+
+def test_where_a_maker_may_leave_unseen_a_token_lasts_only_while_it_is_renewed(api, tmp_path, monkeypatch):
+    ada, now_ns = member("ada", "ops", "admin"), time.time_ns()
+    older, dormant = make(api, "read", ada), make(api, "read", ada, expires_at="900 days")
+
+    def on_day(day):
+        monkeypatch.setattr(time, "time_ns", lambda: now_ns + day * 86_400 * 10**9)
+
+    monkeypatch.setattr("gnocchilite.api.auth.tokens._TRUST_S", 0)
+    with contextlib.closing(Api(tmp_path, {"api": {"auth_mode": "remoteuser"}})) as api:
+        long = api.call("POST", "/v1/token", {"name": "t", "scope": "read", "expires_at": "31 days"}, ada)
+        assert (long.status_code, "max_token_days" in long.text) == (400, True)
+        kept, left = make(api, "read", ada), make(api, "read", ada)
+        assert status_of(api, older) == 200
+        on_day(29)
+        assert [status_of(api, each) for each in (kept, left, older)] == [200] * 3
+        api.ok("POST", f"/v1/token/{kept['id']}/renew", user=member("ada", "ops", "reader"))
+        on_day(31)
+        assert [status_of(api, each) for each in (left, older, dormant)] == [401] * 3
+        assert api.ok("GET", "/v1/whoami", **bearing(kept))["roles"] == ["reader"]
 
 
 def test_with_the_new_defaults_a_reader_only_reads(strict):

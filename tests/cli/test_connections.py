@@ -15,7 +15,7 @@ from tests.servers import wait_until
 
 pytestmark = pytest.mark.slow
 
-LOGIN = f"Host: here\r\nAuthorization: {basic('admin')}\r\n"
+LOGIN = f"Host: localhost\r\nAuthorization: {basic('admin')}\r\n"
 POST = f"POST /v1/metric HTTP/1.1\r\n{LOGIN}Content-Type: application/json\r\n"
 STATUS = f"GET /v1/status HTTP/1.1\r\n{LOGIN}\r\n"
 PATIENCE_S = 10  # under the time after which the server gives a silent client up

@@ -111,7 +111,7 @@ def test_a_busy_port_is_one_line(service):
 
 def test_a_client_that_waits_for_leave_to_send_gets_it(service):
     serve(service)
-    headers = {**HEADERS, "Host": "here", "Content-Length": 2, "Expect": "100-continue"}
+    headers = {**HEADERS, "Host": "localhost", "Content-Length": 2, "Expect": "100-continue"}
     lines = ("POST /v1/metric HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", "")
     with socket.create_connection(("127.0.0.1", service.port), timeout=30) as client:
         client.sendall("\r\n".join(lines).encode())

@@ -2,6 +2,7 @@
 
 import base64
 import ipaddress
+import re
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,12 @@ from gnocchilite.model.text import MAX_NAME_LENGTH
 if TYPE_CHECKING:
     from gnocchilite.api.auth.passwords import PasswordFile
 
-FORWARDING_HEADERS = frozenset(("HTTP_FORWARDED", "HTTP_X_FORWARDED_FOR", "HTTP_X_REAL_IP", "HTTP_VIA"))
+FORWARDING_HEADERS = frozenset(
+    (
+        *("HTTP_FORWARDED", "HTTP_X_REAL_IP", "HTTP_VIA"),
+        *(f"HTTP_X_FORWARDED_{each}" for each in ("FOR", "HOST", "PORT", "PREFIX", "PROTO", "SERVER")),
+    )
+)
 
 
 class BasicAuth:
@@ -40,7 +46,8 @@ class BasicAuth:
             self._passwords.require(caller.creator, password)
         elif not self._trust_remote_names and not _is_local(env):
             raise Unauthenticated(
-                "Without passwords, only local clients that use no proxy may log in. "
+                "Without passwords, only local clients may log in, with no proxy and with localhost or a "
+                "loopback address as Host. "
                 "Set [api] password_file, or [api] trust_remote_names = true to believe any client's name"
             )
         return caller
@@ -72,7 +79,18 @@ def caller_named(raw: bytes) -> Caller:
 
 
 def _is_local(env: dict[str, Any]) -> bool:
-    return _is_loopback(env.get("REMOTE_ADDR", "")) and env.keys().isdisjoint(FORWARDING_HEADERS)
+    """A browser on this host also calls for any site whose name its owner has pointed at loopback."""
+    return (
+        _is_loopback(env.get("REMOTE_ADDR", ""))
+        and _names_this_host(env.get("HTTP_HOST", "localhost"))
+        and env.keys().isdisjoint(FORWARDING_HEADERS)
+    )
+
+
+@lru_cache(maxsize=64)
+def _names_this_host(host: str) -> bool:
+    name = re.sub(r":\d*$", "", host.lower()).strip("[]").removesuffix(".")
+    return f".{name}".endswith(".localhost") or name in ("0.0.0.0", "::") or _is_loopback(name)
 
 
 @lru_cache(maxsize=64)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gnocchilite.config import Config
-from gnocchilite.config.api import PolicyFileOptions
+from gnocchilite.config.api import AuthOptions, PolicyFileOptions
 from gnocchilite.model.access import AccessRules, Caller, Target, metric_target
 from gnocchilite.model.errors import Misconfigured
 from gnocchilite.model.metrics import Metric
@@ -35,9 +35,12 @@ def load_access_rules(config: Config) -> AccessRules:
                 )
             except OSError as error:
                 raise Misconfigured(f"cannot read the access rules in {folder}: {error.strerror}") from None
+    new_defaults = options.enforce_new_defaults
+    if new_defaults is None:
+        new_defaults = config.get(AuthOptions).auth_mode == "keystone"
     if paths:
-        return PolicyFileRules(*paths, new_defaults=options.enforce_new_defaults)
-    return AccessRules(new_defaults=options.enforce_new_defaults)
+        return PolicyFileRules(*paths, new_defaults=new_defaults)
+    return AccessRules(new_defaults=new_defaults)
 
 
 def _rules_in(path: Path) -> dict[str, Any]:
@@ -62,6 +65,8 @@ class PolicyFileRules(AccessRules):
         try:
             from oslo_config import cfg
             from oslo_policy import policy
+
+            from gnocchilite.api.auth.policy_checks import faults_of
         except ImportError:
             raise Misconfigured(f"{names} needs oslo.policy: install gnocchilite[policy]") from None
         given = {name: check for path in paths for name, check in _rules_in(path).items()}
@@ -72,6 +77,8 @@ class PolicyFileRules(AccessRules):
         )
         if not self._enforcer.check_rules():
             raise Misconfigured(f"a rule in {names} refers to itself or to a rule that does not exist")
+        if fault := next(faults_of(self._enforcer.rules, given), None):
+            raise Misconfigured(f"{names}: {fault}")
         self._attributes_in_use = sorted(set(re.findall(r"%\((.+?)\)s", str(checks))))
 
     def _holds(self, caller: Caller, rule: str, target: Target) -> bool:

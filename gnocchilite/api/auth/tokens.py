@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import math
 import time
 from typing import Any
 
@@ -10,6 +11,7 @@ from gnocchilite.api.auth.names import BasicAuth
 from gnocchilite.indexer.tokens import Tokens
 from gnocchilite.model.access import Caller
 from gnocchilite.model.errors import Unauthenticated
+from gnocchilite.model.resources import resource_time
 from gnocchilite.model.tokens import SECRET, Token, digest_of
 
 MAX_REMEMBERED = 100_000
@@ -19,8 +21,8 @@ _TRUST_S = 0.5  # how long a process goes on without asking whether a token was 
 class TokenAuth:
     """Leaves a request without a token to `others`. A known token costs no SQL of its own."""
 
-    def __init__(self, tokens: Tokens, others: Authenticator) -> None:
-        self._tokens, self._others = tokens, others
+    def __init__(self, tokens: Tokens, others: Authenticator, lifetime_ns: int | None) -> None:
+        self._tokens, self._others, self._lifetime_ns = tokens, others, lifetime_ns
         self.challenge = others.challenge
         # When revocations were last looked at, the last one then, and the tokens found since that one.
         self._memory: tuple[float, object, dict[str, Token]] = (-_TRUST_S, None, {})
@@ -32,11 +34,18 @@ class TokenAuth:
         if not (token := remembered.get(digest)):
             if not (token := self._tokens.by_digest(digest)):
                 raise Unauthenticated("The token is unknown, or has been revoked")
+            if self._lifetime_ns:
+                latest_ns = resource_time(time.time_ns()) + self._lifetime_ns
+                if (token.expires_ns or math.inf) > latest_ns:  # it is older than the limit, as others may be
+                    self._tokens.end_all_by(latest_ns)
+                    token = token._replace(expires_ns=latest_ns)
             if len(remembered) >= MAX_REMEMBERED:
                 remembered.clear()
             remembered[digest] = token
         if token.expires_ns is not None and token.expires_ns <= time.time_ns():
-            raise Unauthenticated("The token has expired")
+            raise Unauthenticated(
+                f"The token has expired; its maker can renew it at /v1/token/{token.id}/renew"
+            )
         if isinstance(self._others, BasicAuth) and not self._others.knows(token.caller.creator):
             raise Unauthenticated("The user who made the token can no longer log in")
         return token.caller

@@ -1,8 +1,10 @@
-"""Let pages from other origins, such as Grafana's, call the API."""
+"""Let pages from some origins, such as Grafana's, call the API. Those from others can change nothing."""
 
 import falcon
 
 from gnocchilite.config.api import CorsOptions
+from gnocchilite.model.errors import Forbidden
+from gnocchilite.model.text import shown
 
 # The identity headers are here because browser clients of Gnocchi send them. They are never believed.
 ALWAYS_ALLOWED_HEADERS = (
@@ -11,6 +13,7 @@ ALWAYS_ALLOWED_HEADERS = (
     *("authorization", "x-auth-token", "x-subject-token"),
     *("x-user-id", "x-domain-id", "x-project-id", "x-roles"),
 )
+_SENT_WITHOUT_PREFLIGHT = ("", falcon.MEDIA_URLENCODED, falcon.MEDIA_MULTIPART, "text/plain")
 
 
 class Cors:
@@ -21,6 +24,32 @@ class Cors:
         self._origins = {origin.lower().rstrip("/") for origin in options.allowed_origin}
         self._methods = {method.upper() for method in options.allow_methods}
         self._headers = {*ALWAYS_ALLOWED_HEADERS, *map(str.lower, options.allow_headers)}
+
+    def refuse_foreign_page(self, req: falcon.Request) -> None:
+        """For a request that changes something. A browser adds its stored login to a form of any site."""
+        origin, site = req.env.get("HTTP_ORIGIN", "").lower(), req.env.get("HTTP_SEC_FETCH_SITE")
+        if site:
+            is_foreign = site not in ("same-origin", "none")
+        else:  # browsers send that header only over TLS and to localhost
+            is_foreign = bool(origin) and origin.partition("://")[2] != req.netloc.lower()
+        if is_foreign and not self._admits(req, origin):
+            raise Forbidden(
+                f"A page of another site ({shown(origin) or 'unnamed'}) cannot change anything here "
+                "([cors] allowed_origin)"
+            )
+
+    def _admits(self, req: falcon.Request, origin: str) -> bool:
+        if origin in self._origins and self._options.allow_credentials:
+            return True
+        # Such a page must bring a login of its own. After a preflight, the browser has seen to that.
+        media_type = (req.content_type or "").partition(";")[0].strip().lower()
+        had_preflight = (
+            req.method != "POST"
+            or media_type not in _SENT_WITHOUT_PREFLIGHT
+            or "HTTP_X_AUTH_TOKEN" in req.env
+            or (req.auth or "").lower().startswith(("bearer ", "token "))
+        )
+        return had_preflight and not self._origins.isdisjoint((origin, "*"))
 
     def process_response(
         self, req: falcon.Request, resp: falcon.Response, resource: object, succeeded: bool

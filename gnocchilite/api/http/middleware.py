@@ -9,17 +9,20 @@ import falcon
 from gnocchilite import memory, telemetry
 from gnocchilite.api.http.addressing import require_clean_path, require_clean_query
 from gnocchilite.api.http.bodies import deliver
+from gnocchilite.api.http.cors import Cors
 from gnocchilite.api.http.csv import wants_csv
+from gnocchilite.api.http.deletions import deletes, require_known_parameters
 from gnocchilite.config.api import ApiOptions
 from gnocchilite.model.access import Caller
 
 _OTHER = "other"  # so that a client cannot make up new labels
+_READING = ("GET", "HEAD")
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"))
 
 
 class Admission:
-    def __init__(self, options: ApiOptions, identify: Callable[[dict[str, Any]], Caller]) -> None:
-        self._options, self._identify = options, identify
+    def __init__(self, options: ApiOptions, cors: Cors, identify: Callable[[dict[str, Any]], Caller]) -> None:
+        self._options, self._cors, self._identify = options, cors, identify
         self._budget = memory.Budget(options.memory_budget * memory.MIB, options.threads)
 
     def process_request(self, req: falcon.Request, resp: falcon.Response) -> None:
@@ -34,8 +37,13 @@ class Admission:
         if req.method == "OPTIONS":  # a browser's preflight has no credentials
             return
         if not getattr(resource, "public", False):  # the public routes are cheap, and answer under any load
+            reads = req.method in _READING or (req.method == "POST" and hasattr(resource, "post_reads"))
+            if not reads:
+                self._cors.refuse_foreign_page(req)
             memory.open_account(self._budget)
             req.context.caller = self._identify(req.env)
+            if not reads and deletes(req.method, route := req.uri_template or ""):
+                require_known_parameters(req, route)
         if getattr(resource, "any_accept", False) or req.client_accepts_json:
             return
         if not (getattr(resource, "offers_csv", False) and wants_csv(req)):

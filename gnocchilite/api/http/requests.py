@@ -4,6 +4,7 @@ import codecs
 import json
 from collections.abc import Collection
 from typing import Any
+from urllib.parse import parse_qs
 
 import falcon
 import msgspec
@@ -14,6 +15,7 @@ from gnocchilite.config.loader import BOOLEANS
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.text import quoted
 
+MAX_PARAMETERS = 1000
 JSON_TYPES = (falcon.MEDIA_JSON,)
 _VALUE_BYTES = 128  # what a decoded JSON value takes, with its place in a list or dictionary
 
@@ -63,6 +65,19 @@ def read_json(req: falcon.Request, media_types: Collection[str] = JSON_TYPES) ->
 
 def undecodable(reason: str) -> Invalid:
     return Invalid({"cause": "Unable to decode body", "reason": reason, "detail": []})
+
+
+def is_form(req: falcon.Request) -> bool:
+    return req.method != "GET" and (req.content_type or "").lower().startswith(falcon.MEDIA_URLENCODED)
+
+
+def form_and_query(req: falcon.Request, *, with_form: bool = True) -> dict[str, list[str]]:
+    """The parameters of a form, and then those of the URL."""
+    try:
+        text = f"{read_body(req).decode() if with_form and is_form(req) else ''}&{req.query_string}"
+        return parse_qs(text, keep_blank_values=True, errors="strict", max_num_fields=MAX_PARAMETERS)
+    except ValueError as error:
+        raise Invalid(f"error parsing form values: {error}") from None
 
 
 def single_param(req: falcon.Request, name: str) -> str | None:

@@ -32,6 +32,7 @@ from gnocchilite.query.aggregates.service import Aggregates, GroupResult
 
 
 class _Route:
+    post_reads = True
     offers_csv = True
 
     def __init__(self, context: Context) -> None:

@@ -3,17 +3,15 @@
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qs
 
 import falcon
 
 from gnocchilite import __version__
 from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.replies import send_json
-from gnocchilite.api.http.requests import read_body
+from gnocchilite.api.http.requests import form_and_query
 from gnocchilite.config.query import PromqlOptions, QueryOptions
 from gnocchilite.memory import MIB
-from gnocchilite.model.errors import Invalid
 from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.query.limits import ExecutionFailed, TimedOut
 
@@ -22,7 +20,6 @@ if TYPE_CHECKING:
     from gnocchilite.query.promql.service import Service
 
 PREFIX = "/prometheus/api/v1"
-MAX_PARAMETERS = 1000
 
 # Grafana reads the version to learn what it may send, and takes a `features` key to mean Mimir.
 _BUILD_INFO = {
@@ -39,16 +36,6 @@ _ERROR_TYPES = {
     500: "internal",
     503: "unavailable",
 }
-
-
-def _parameters(req: falcon.Request) -> dict[str, list[str]]:
-    """Those of a form come before those of the URL."""
-    is_form = req.method != "GET" and (req.content_type or "").lower().startswith(falcon.MEDIA_URLENCODED)
-    try:
-        text = f"{read_body(req).decode() if is_form else ''}&{req.query_string}"
-        return parse_qs(text, keep_blank_values=True, errors="strict", max_num_fields=MAX_PARAMETERS)
-    except ValueError as error:
-        raise Invalid(f"error parsing form values: {error}") from None
 
 
 class Enveloped:
@@ -76,6 +63,7 @@ class Constant(Enveloped):
 
 
 class Exemplars(Constant):
+    post_reads = True
     on_post = Constant.on_get
 
 
@@ -99,7 +87,7 @@ class Services:
         backends, access = self._context.backends, self._context.access
         with self._lock:
             self._index = self._index or SeriesIndex(backends, self._options.index_memory * MIB)
-        parameters = Parameters(_parameters(req), self._options)
+        parameters = Parameters(form_and_query(req), self._options)
         return Service(backends, self._index, access, req.context.caller, parameters, self._limits)
 
 
@@ -122,6 +110,7 @@ class Lookup(Enveloped):
 
 
 class Search(Lookup):
+    post_reads = True
     on_post = Lookup.on_get
 
 

@@ -73,6 +73,8 @@ class ResourceListing:
 
 
 class SearchRoutes:
+    post_reads = True
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._listing = ResourceListing(context)

@@ -17,6 +17,8 @@ from gnocchilite.query.value_search import Condition
 
 
 class MetricSearch:
+    post_reads = True
+
     def __init__(self, context: Context) -> None:
         self._access, self._backends = context.access, context.backends
         self._options = context.config.get(QueryOptions)

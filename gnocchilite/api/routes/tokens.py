@@ -1,4 +1,4 @@
-"""Make, list and revoke tokens, and tell callers who they are."""
+"""Make, list, renew and revoke tokens, and tell callers who they are."""
 
 from typing import Any
 
@@ -6,19 +6,22 @@ import falcon
 
 from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.replies import send_created, send_json
-from gnocchilite.api.http.requests import read_json
+from gnocchilite.api.http.requests import read_body, read_json
+from gnocchilite.config.api import AuthOptions
 from gnocchilite.model.access import creator_fields
+from gnocchilite.model.errors import Forbidden
 from gnocchilite.model.time import format_timestamp
-from gnocchilite.model.tokens import Token, new_token
+from gnocchilite.model.tokens import Token, new_token, renewed
 
 
 class TokenRoutes:
     def __init__(self, context: Context) -> None:
         self._access, self._tokens = context.access, context.backends.indexer.tokens
+        self._lifetime_ns = context.config.get(AuthOptions).token_lifetime_ns
 
     def on_post(self, req: falcon.Request, resp: falcon.Response) -> None:
         self._access.enforce(req.context.caller, "create token")
-        token, secret = new_token(read_json(req), req.context.caller)
+        token, secret = new_token(read_json(req), req.context.caller, self._lifetime_ns)
         self._tokens.add(token, secret)
         resp.set_header("Cache-Control", "no-store")
         send_created(req, resp, f"/v1/token/{token.id}", _token_json(token) | {"token": secret})
@@ -35,6 +38,14 @@ class TokenRoutes:
     def on_delete_one(self, req: falcon.Request, resp: falcon.Response, token_id: str) -> None:
         self._tokens.revoke(self._admitted(req, "delete token", token_id).id)
         resp.status = 204
+
+    def on_post_renew(self, req: falcon.Request, resp: falcon.Response, token_id: str) -> None:
+        caller, token = req.context.caller, self._admitted(req, "create token", token_id)
+        if caller.creator != token.caller.creator:
+            raise Forbidden("Only its maker can renew a token, which shows that they still have access")
+        token = renewed(token, read_json(req) if read_body(req) else {}, caller, self._lifetime_ns)
+        self._tokens.renew(token)
+        send_json(resp, _token_json(token))
 
     def _admitted(self, req: falcon.Request, rule: str, token_id: str) -> Token:
         token = self._tokens.get(token_id)
@@ -62,4 +73,5 @@ def add_routes(app: App, context: Context) -> None:
     tokens = TokenRoutes(context)
     app.add_route("/v1/token", tokens)
     app.add_route("/v1/token/{token_id}", tokens, suffix="one")
+    app.add_route("/v1/token/{token_id}/renew", tokens, suffix="renew")
     app.add_route("/v1/whoami", tokens, suffix="whoami")

@@ -21,7 +21,7 @@ def test_a_new_resource_is_where_its_location_says(api):
     body = {"id": SOME_ID.upper(), "user_id": "u", "started_at": "2020-01-01T01:00:00.25+01:00"}
     reply = api.call("POST", GENERIC, body, user="ada")
     assert reply.status_code == 201
-    assert reply.headers["Location"] == f"http://falconframework.org{GENERIC}/{SOME_ID}"
+    assert reply.headers["Location"] == f"http://localhost{GENERIC}/{SOME_ID}"
     assert reply.json == {
         "id": SOME_ID,
         "original_resource_id": SOME_ID.upper(),

@@ -21,7 +21,7 @@ def server_type(api):
 
 def test_a_type_is_shown_with_its_defaults(api):
     reply = api.call("POST", f"{TYPES}/", SERVER_TYPE)
-    assert (reply.status_code, reply.headers["Location"]) == (201, f"http://falconframework.org{SERVER}")
+    assert (reply.status_code, reply.headers["Location"]) == (201, f"http://localhost{SERVER}")
     assert reply.json == {
         "name": "server",
         "state": "active",
@@ -40,7 +40,7 @@ def test_the_links_to_each_type_need_no_login(api):
     api.ok("POST", TYPES, {"name": "büro pc"})
     links = api.ok("GET", "/v1/resource", user=None)
     assert links.keys() == {"generic", "büro pc"}
-    assert links["büro pc"] == "http://falconframework.org/v1/resource/b%C3%BCro%20pc"
+    assert links["büro pc"] == "http://localhost/v1/resource/b%C3%BCro%20pc"
 
 
 def test_a_patch_reaches_resources_and_their_history(api, server_type):

@@ -1,0 +1,42 @@
+//! The ways in which work fails. Each becomes the exception of the same name in `model/errors.py`.
+
+use std::fmt;
+
+#[derive(Debug)]
+pub enum Error {
+    /// The input is wrong.
+    Invalid(String),
+    /// The input is over a documented limit.
+    TooLarge(String),
+    /// Stored bytes fail their checksum, or contradict themselves.
+    Damaged(String),
+    /// A later release wrote these bytes.
+    TooNew(String),
+    /// A callback failed, and its error goes back to the caller unchanged.
+    Callback(Box<dyn std::error::Error + Send + Sync>),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn invalid(text: impl Into<String>) -> Self {
+        Self::Invalid(text.into())
+    }
+
+    pub fn damaged(text: impl Into<String>) -> Self {
+        Self::Damaged(text.into())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Invalid(text) | Self::TooLarge(text) | Self::Damaged(text) | Self::TooNew(text) => {
+                out.write_str(text)
+            }
+            Self::Callback(error) => error.fmt(out),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

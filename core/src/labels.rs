@@ -1,0 +1,153 @@
+//! Label sets, in one canonical text: each name and each value is followed by a NUL, in order of name.
+//!
+//! No label has a NUL or an empty value, so equal sets have equal texts, and texts sort as Prometheus
+//! sorts series.
+
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+
+pub const NAME: &str = "__name__";
+/// Every stored labelled series has this label, which says whose it is.
+pub const TENANT: &str = "__tenant__";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Labels<'a>(&'a str);
+
+impl<'a> Labels<'a> {
+    /// `text` is canonical already, as what `as_str` gave is.
+    pub fn new(text: &'a str) -> Self {
+        Self(text)
+    }
+
+    pub fn as_str(self) -> &'a str {
+        self.0
+    }
+
+    pub fn pairs(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let mut rest = self.0;
+        let mut next = move || {
+            // Labels are too short for a vectorised search to pay.
+            let (word, after) = rest.split_at(rest.bytes().position(|byte| byte == 0)?);
+            rest = &after[1..];
+            Some(word)
+        };
+        std::iter::from_fn(move || Some((next()?, next()?)))
+    }
+
+    /// A missing label has the value "".
+    pub fn get(self, name: &str) -> &'a str {
+        self.pairs().find(|pair| pair.0 == name).map_or("", |pair| pair.1)
+    }
+}
+
+/// Many label sets in one allocation.
+#[derive(Clone, Debug, Default)]
+pub struct LabelSets {
+    text: String,
+    ends: Vec<usize>,
+}
+
+impl LabelSets {
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.text.len() + size_of_val(&self.ends[..])
+    }
+
+    pub fn get(&self, row: usize) -> Labels<'_> {
+        Labels(&self.text[row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]])
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Labels<'_>> {
+        (0..self.len()).map(|row| self.get(row))
+    }
+
+    pub fn push(&mut self, labels: Labels) {
+        self.text.push_str(labels.0);
+        self.ends.push(self.text.len());
+    }
+
+    /// The pairs come in order of name, and have no NUL. Those with an empty value are left out.
+    pub fn push_pairs<'a>(&mut self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        for (name, value) in pairs.into_iter().filter(|pair| !pair.1.is_empty()) {
+            self.text.extend([name, "\0", value, "\0"]);
+        }
+        self.ends.push(self.text.len());
+    }
+}
+
+impl<'a> FromIterator<Labels<'a>> for LabelSets {
+    fn from_iter<T: IntoIterator<Item = Labels<'a>>>(sets: T) -> Self {
+        let mut all = Self::default();
+        sets.into_iter().for_each(|labels| all.push(labels));
+        all
+    }
+}
+
+/// Gathers one series' labels as a sender wrote them, in any order, and checks them.
+#[derive(Debug, Default)]
+pub struct LabelsBuilder {
+    bytes: Vec<u8>,
+    pairs: Vec<(Range<usize>, Range<usize>)>,
+    canonical: Vec<u8>,
+}
+
+impl LabelsBuilder {
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.pairs.clear();
+    }
+
+    pub fn push(&mut self, name: &[u8], value: &[u8]) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(name);
+        let middle = self.bytes.len();
+        self.bytes.extend_from_slice(value);
+        self.pairs.push((start..middle, middle..self.bytes.len()));
+    }
+
+    /// The labels pushed so far, unchecked.
+    pub fn pairs(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> {
+        self.pairs.iter().map(|(name, value)| (&self.bytes[name.clone()], &self.bytes[value.clone()]))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.pairs().find(|pair| pair.0 == name.as_bytes() && !pair.1.is_empty()).map(|pair| pair.1)
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.pairs.retain(|pair| &self.bytes[pair.0.clone()] != name.as_bytes());
+    }
+
+    /// To Prometheus an empty value is no label, so such a pair is left out.
+    pub fn finish(&mut self) -> Result<Labels<'_>> {
+        let bytes = &self.bytes;
+        if memchr::memchr(0, bytes).is_some() {
+            return Err(Error::invalid("It has a NUL in a label"));
+        }
+        self.pairs.sort_unstable_by_key(|pair| &bytes[pair.0.clone()]);
+        if self.pairs.windows(2).any(|two| bytes[two[0].0.clone()] == bytes[two[1].0.clone()]) {
+            return Err(Error::invalid("It has a label twice"));
+        }
+        if self.pairs.first().is_some_and(|pair| pair.0.is_empty()) {
+            return Err(Error::invalid("It has a label without a name"));
+        }
+        self.canonical.clear();
+        for (name, value) in self.pairs.iter().filter(|pair| !pair.1.is_empty()) {
+            for word in [name, value] {
+                self.canonical.extend_from_slice(&bytes[word.clone()]);
+                self.canonical.push(0);
+            }
+        }
+        str::from_utf8(&self.canonical)
+            .map(Labels)
+            .map_err(|_| Error::invalid("It has a label that is not UTF-8"))
+    }
+}

@@ -1,0 +1,11 @@
+//! What gnocchilite does for each sample or series. Python calls it through `python`, and nothing
+//! else here knows of Python.
+
+pub mod decode;
+pub mod error;
+pub mod histogram;
+pub mod labels;
+pub mod matchers;
+#[cfg(feature = "python")]
+mod python;
+pub mod samples;

@@ -1,0 +1,95 @@
+use std::collections::BTreeMap;
+
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyIndexError;
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict};
+
+use crate::labels::LabelSets;
+use crate::matchers::{Matcher, Pattern, Test, all_accept};
+
+#[pyclass(frozen, name = "LabelSets", module = "gnocchilite._core")]
+pub struct PyLabelSets(pub LabelSets);
+
+#[pymethods]
+impl PyLabelSets {
+    #[new]
+    fn new(sets: Vec<BTreeMap<String, String>>) -> Self {
+        let mut all = LabelSets::default();
+        for set in &sets {
+            all.push_pairs(set.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        }
+        Self(all)
+    }
+
+    #[staticmethod]
+    fn concatenate(pieces: Vec<PyRef<Self>>) -> Self {
+        Self(pieces.iter().flat_map(|piece| piece.0.iter()).collect())
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.len()
+    }
+
+    #[getter]
+    fn size_bytes(&self) -> usize {
+        self.0.size_bytes()
+    }
+
+    fn take(&self, rows: PyReadonlyArray1<i64>) -> PyResult<Self> {
+        Ok(Self(places(&rows, self.0.len())?.into_iter().map(|row| self.0.get(row)).collect()))
+    }
+
+    fn dicts<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        self.0.iter().map(|labels| labels.pairs().into_py_dict(py)).collect()
+    }
+
+    fn matching<'py>(&self, py: Python<'py>, matchers: Vec<PyMatcher>) -> Bound<'py, PyArray1<bool>> {
+        let matchers = PyMatcher::unwrap_all(matchers);
+        py.detach(|| self.0.iter().map(|labels| all_accept(&matchers, labels)).collect::<Vec<_>>())
+            .into_pyarray(py)
+    }
+}
+
+/// Python's row numbers, checked against the length of what they index.
+pub fn places(rows: &PyReadonlyArray1<i64>, length: usize) -> PyResult<Vec<usize>> {
+    let checked = |&row: &i64| usize::try_from(row).ok().filter(|&row| row < length);
+    rows.as_array()
+        .iter()
+        .map(checked)
+        .collect::<Option<_>>()
+        .ok_or_else(|| PyIndexError::new_err("no such row"))
+}
+
+#[derive(Clone)]
+#[pyclass(frozen, from_py_object, name = "Matcher", module = "gnocchilite._core")]
+pub struct PyMatcher(pub Matcher);
+
+impl PyMatcher {
+    pub fn unwrap_all(matchers: Vec<Self>) -> Vec<Matcher> {
+        matchers.into_iter().map(|each| each.0).collect()
+    }
+}
+
+#[pymethods]
+impl PyMatcher {
+    #[staticmethod]
+    fn one_of(label: &str, values: Vec<String>, is_negative: bool) -> Self {
+        Self(Matcher::one_of(label, values, is_negative))
+    }
+
+    #[staticmethod]
+    fn pattern(py: Python, label: String, pattern: &str, is_negative: bool) -> PyResult<Self> {
+        let test = Test::Matches(py.detach(|| Pattern::new(pattern))?);
+        Ok(Self(Matcher { label, test, is_negative }))
+    }
+
+    fn accepts(&self, value: &str) -> bool {
+        self.0.accepts(value)
+    }
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<PyLabelSets>()?;
+    module.add_class::<PyMatcher>()
+}

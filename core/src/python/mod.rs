@@ -1,0 +1,46 @@
+//! The module `gnocchilite._core`, whose reference is the stub `_core.pyi`.
+//!
+//! These files only convert arguments and results, and release the GIL around the work.
+
+mod labels;
+mod samples;
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use crate::error::Error;
+
+mod errors {
+    pyo3::import_exception!(gnocchilite.model.errors, Invalid);
+    pyo3::import_exception!(gnocchilite.model.errors, TooLarge);
+    pyo3::import_exception!(gnocchilite.model.errors, Damaged);
+    pyo3::import_exception!(gnocchilite.model.errors, TooNew);
+}
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Invalid(text) => errors::Invalid::new_err(text),
+            Error::TooLarge(text) => errors::TooLarge::new_err(text),
+            Error::Damaged(text) => errors::Damaged::new_err(text),
+            Error::TooNew(text) => errors::TooNew::new_err(text),
+            Error::Callback(error) => match error.downcast::<PyErr>() {
+                Ok(raised) => *raised,
+                Err(other) => PyRuntimeError::new_err(other.to_string()),
+            },
+        }
+    }
+}
+
+impl From<PyErr> for Error {
+    fn from(raised: PyErr) -> Self {
+        Self::Callback(Box::new(raised))
+    }
+}
+
+#[pymodule]
+fn _core(module: &Bound<PyModule>) -> PyResult<()> {
+    labels::register(module)?;
+    samples::register(module)?;
+    Ok(())
+}

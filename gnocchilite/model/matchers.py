@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, cast, get_args
 
+from gnocchilite import _core
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.labelled import NAME
 from gnocchilite.model.promql_tokens import TokenCursor, scan
@@ -69,6 +70,17 @@ class Matcher:
         found = _PREFIX.match(self.value)
         assert found is not None
         return found[0]
+
+    @cached_property
+    def compiled(self) -> _core.Matcher:
+        """Raises `Invalid` for a bad pattern."""
+        if self.literals is not None:
+            return _core.Matcher.one_of(self.label, list(self.literals), self.is_negative)
+        if self.value == ".+":
+            return _core.Matcher.one_of(self.label, [""], not self.is_negative)
+        if self.value == ".*":
+            return _core.Matcher.one_of(self.label, [], not self.is_negative)
+        return _core.Matcher.pattern(self.label, self.value, self.is_negative)
 
     @cached_property
     def _pattern(self) -> Any:

@@ -48,6 +48,45 @@ class Histograms:
 
 # Decoding requests
 
+_Loss: TypeAlias = tuple[str, int | None, int | None, int, str]  # series, first and last time, count, cause
+
+@final
+class Decoded:
+    """An agent's samples in the order sent, in runs. A series may have several, and no run is empty.
+
+    Each decoder charges the request's account of memory, and raises `Invalid` or `TooLarge`.
+    """
+
+    def __len__(self) -> int: ...
+    @property
+    def sample_count(self) -> int:
+        """With the histograms."""
+    @property
+    def histogram_count(self) -> int: ...
+    def begins_with_histogram(self) -> list[bool]:
+        """For each run."""
+    def spellings(self) -> list[bytes]:
+        """Each run's fingerprint. Within a process, equal ones mean equal labels."""
+    def columns(self) -> tuple[_Ints, _Ints, _Floats]:
+        """Each run's count, and then each sample's time and value."""
+    def labels(self, run: int) -> list[tuple[str, str]]:
+        """As they were sent, with `__name__`. Raises `Invalid`."""
+    def text(self, run: int) -> str:
+        """As PromQL would write the series, cut short."""
+    def stream(self, run: int) -> int | None:
+        """What the series of one OTLP data point share. `target_info` is of none."""
+    def refused(self) -> list[_Loss]:
+        """What is wrong, and so is in no run."""
+    def skipped(self) -> list[_Loss]:
+        """What is of a type that is not stored."""
+    def description_keys(self) -> list[int]:
+        """Within a process, equal keys mean equal descriptions."""
+    def description(self, place: int) -> tuple[str, str, str, str] | None:
+        """A metric's name, type, help and unit, unless no series can have that name."""
+
+def decode_remote_write(body: bytes, max_bytes: int) -> Decoded:
+    """Of either version. `max_bytes` bounds the size after decompression."""
+
 # Pages
 
 # Labelled series

@@ -10,6 +10,8 @@ use crate::error::{Error, Result};
 pub const NAME: &str = "__name__";
 /// Every stored labelled series has this label, which says whose it is.
 pub const TENANT: &str = "__tenant__";
+/// With the value "delta", it marks a series whose samples are OTLP's deltas, which a read adds up.
+pub const TEMPORALITY: &str = "__temporality__";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Labels<'a>(&'a str);

@@ -1,11 +1,12 @@
 """Take decoded measures to their metrics, through the cache or else the finder, and on to the sink."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from gnocchilite import memory, telemetry
+from gnocchilite._core import Decoded
 from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import RemoteWriteOptions, WriteOptions
 from gnocchilite.incoming.batch import Measures
@@ -24,6 +25,7 @@ from gnocchilite.model.errors import Error, Invalid, OverQuota
 from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.resource_types import ResourceType
+from gnocchilite.model.time import MILLISECOND_NS
 from gnocchilite.series.points import Ints, is_absent
 from gnocchilite.series.prometheus import is_stale
 
@@ -89,7 +91,18 @@ class Writer:
             runs.learn({unknown[at][0]: metric for at, metric in finder.found.items()})
         self._queue(runs, columns)
 
-    def labelled(
+    def labelled(self, caller: Caller, decoded: Decoded) -> list[Refusal]:
+        """Store what can be stored, and return the rest."""
+        if decoded.histogram_count:
+            raise Invalid("Native histograms are not stored: scrape their classic buckets instead")
+        spellings, (counts, times_ns, values) = decoded.spellings(), decoded.columns()
+        runs = cache(lambda: {spelling: run for run, spelling in enumerate(spellings)})
+        columns = Columns(counts, times_ns - times_ns % MILLISECOND_NS, values)
+        return self.labelled_spellings(
+            caller, "core", spellings, lambda spelling: decoded.labels(runs()[spelling]), columns
+        )
+
+    def labelled_spellings(
         self,
         caller: Caller,
         syntax: str,
@@ -153,7 +166,7 @@ class Writer:
             counts = columns.where(outside).counts
             for run in counts.nonzero()[0].tolist():
                 spelling, count = spellings[run], int(counts[run])
-                refusals.append(Refusal(mapping.text(spelling), None, None, count, _OUTSIDE, spelling))
+                refusals.append(Refusal(mapping.text(spelling), None, None, count, _OUTSIDE, run))
             columns = columns.where(~outside)
         runs = self._look_up(caller, kind, spellings, columns.counts)
         if runs.unknown and (errors := self._find_each(runs, mapping)):
@@ -163,7 +176,7 @@ class Writer:
                 its = runs.unknown[spelling]
                 span = min(first_ns[run] for run in its), max(last_ns[run] for run in its)
                 count = sum(sizes[run] for run in its)
-                refusals.append(Refusal(mapping.text(spelling), *span, count, error, spelling))
+                refusals.append(Refusal(mapping.text(spelling), *span, count, error, its[0]))
             columns = columns.where((runs.keys != UNKNOWN).repeat(columns.counts))
         if np.isnan(columns.values).any():
             columns = self._with_plain_nans(runs, columns)

@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gnocchilite._core import decode_remote_write
 from gnocchilite.incoming.batch import decode_batches
-from gnocchilite.ingest.decode.remote_write import LabelReader, decode
-from gnocchilite.ingest.decode.timestamps import END_NS
 from gnocchilite.model.errors import Invalid, TooLarge
 from gnocchilite.series.points import ABSENT, is_absent
 from tests.harness import SACKS
@@ -19,6 +18,10 @@ from tests.ingest.support import T0, field, is_untouched, stored_by_name, varint
 STALE = struct.pack("<Q", 0x7FF0_0000_0000_0002)
 UP = {"__name__": "up", "job": "node", "instance": "a:9100"}
 T0_MS = T0 * 1000
+
+
+def decode(body):
+    return decode_remote_write(body, 2**16)
 
 
 def post(api, body):
@@ -37,12 +40,6 @@ def test_every_entry_of_a_name_is_kept(api):
     assert stored_by_name(api, "node@a:9100") == {"up": {0: 1, 1: 0, 2: math.inf}, "load": {0: 0.5}}
     target = api.ok("GET", "/v1/resource/prometheus/none@http:__b_")
     assert (target["job"], target["instance"]) == ("none", "http://b/")
-
-
-def test_a_request_without_numbers_succeeds_and_says_what_it_skipped(api):
-    reply = post(api, write_request(more=field(3, field(2, b"up")) + field(1, field(4, b""))))
-    assert (reply.status_code, reply.headers["X-Skipped-Samples"]) == (202, "1 (native histograms)")
-    assert is_untouched(api)
 
 
 @pytest.mark.parametrize(
@@ -79,11 +76,19 @@ def test_a_bad_series_costs_only_itself(api, labels, time_ms, cause):
     assert len(api.ok("GET", "/v1/resource/generic")) == 1
 
 
-@pytest.mark.parametrize("path", ["/v1/prometheus/write", "/prometheus/api/v1/write"])
-def test_version_2_is_told_to_fall_back(api, path):
-    version_2 = {"Content-Type": "application/x-protobuf;proto=io.prometheus.write.v2.Request"}
-    assert api.call("POST", path, write_request(), headers=version_2).status_code == 415
-    assert api.call("POST", path, write_request(more=field(4, b""))).status_code == 415
+def test_version_2_is_told_what_was_written(api):
+    symbols = b"".join(field(4, text) for text in (b"", b"__name__", b"up"))
+    sample = field(2, b"\x10" + varint(T0_MS))
+    series = field(5, field(1, bytes([1, 2])) + sample) + field(5, field(1, bytes([1, 9])) + sample * 2)
+    for message, status, written in (("v2", 400, "1"), ("v3", 415, None)):
+        kind = {"Content-Type": f"application/x-protobuf;proto=io.prometheus.write.{message}.Request"}
+        reply = api.call(
+            "POST", "/prometheus/api/v1/write", write_request(more=series + symbols), headers=kind
+        )
+        assert (reply.status_code, reply.headers.get("X-Prometheus-Remote-Write-Samples-Written")) == (
+            status,
+            written,
+        )
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -101,25 +106,24 @@ def test_samples_are_read_however_their_fields_are_laid_out(seed):
             needed = [repr(value) != "0.0", time_ms != 0, False]
             parts = [part for part, must in zip(parts, needed, strict=True) if must or rng.random() < 0.3]
             kinds[1].append(field(2, b"".join(rng.sample(parts, len(parts)))))
-        histograms = rng.choice([0, 0, 0, seed % 3])
-        kinds += [[field(4, b"\x08\x01")] * histograms, [field(3, b"exemplar")] * rng.randrange(2)]
+        kinds.append([field(3, b"exemplar")] * rng.randrange(2))
         turns = list(map(iter, kinds))
         order = [number for number, kind in enumerate(kinds) for _ in kind]
         message += field(1, b"".join(next(turns[number]) for number in rng.sample(order, len(order))))
-        message += field(3, b"metadata") * rng.randrange(2)
-        sent.append((labels, samples, histograms))
+        message += field(3, field(2, b"up")) * rng.randrange(2)
+        sent += [(labels, samples)] * bool(samples)
     write = decode(bytes(cramjam.snappy.compress_raw(message)))
-    flat = [sample for _, samples, _ in sent for sample in samples]
-    assert list(map(LabelReader(), write.keys)) == [labels for labels, _, _ in sent]
-    assert write.columns.counts.tolist() == [len(samples) for _, samples, _ in sent]
-    assert write.columns.times_ns.tolist() == [min(time_ms * 10**6, END_NS) for time_ms, _ in flat]
-    assert repr(write.columns.values.tolist()) == repr([value for _, value in flat])
-    assert write.native_histograms == {entry: count for entry, (*_, count) in enumerate(sent) if count}
+    counts, times_ns, values = (each.tolist() for each in write.columns())
+    flat = [sample for _, samples in sent for sample in samples]
+    assert list(map(write.labels, range(len(write)))) == [labels for labels, _ in sent]
+    assert counts == [len(samples) for _, samples in sent]
+    assert times_ns == [min(time_ms * 10**6, 2**63 - 1) for time_ms, _ in flat]
+    assert repr(values) == repr([value for _, value in flat])
 
 
 def test_the_size_after_decompression_is_bounded():
     with pytest.raises(TooLarge):
-        decode(write_request(more=field(3, bytes(5000))), max_bytes=4096)
+        decode(write_request(more=field(3, bytes(2**16))))
 
 
 def test_a_sender_cannot_forge_an_absent_value(api):
@@ -139,15 +143,6 @@ def test_any_damage_is_decoded_or_refused(position, damage, under_compression):
     body = body[:position] + damage + body[position + len(damage) :]
     with contextlib.suppress(Invalid, TooLarge):
         write = decode(bytes(cramjam.snappy.compress_raw(body)) if under_compression else body)
-        assert write.columns.counts.sum() == len(write.columns.values) == len(write.columns.times_ns)
-        assert len(list(map(LabelReader(), write.keys))) == len(write.columns.counts)
-
-
-@pytest.mark.parametrize("more", [b"", field(3, b"metadata")])
-def test_a_series_is_the_same_in_a_large_request_as_in_a_small_one(api, more):
-    path, samples = "/prometheus/api/v1/write", [(T0_MS + number, number) for number in range(3000)]
-    api.ok("POST", path, write_request((UP, samples[:1])))
-    api.ok("POST", path, write_request((UP, samples[1:]), more=more))
-    [metric] = api.ok("GET", "/v1/metric")
-    read = f"/v1/metric/{metric['id']}/measures?refresh=true&aggregation=last&granularity=0.001"
-    assert [value for _, _, value in api.ok("GET", read)] == list(range(3000))
+        counts, times_ns, values = write.columns()
+        assert counts.sum() == len(values) == len(times_ns)
+        assert len(list(map(write.labels, range(len(write))))) == len(counts)

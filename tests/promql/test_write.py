@@ -149,14 +149,6 @@ def test_a_forbidden_series_costs_only_itself(api):
     assert instant(api, '{__name__=~"own|admins"}', 6001) == [5]
 
 
-def test_native_histograms_are_owned_up_to_and_cost_no_number(api):
-    reply = send(api, write_request([(named("up"), POINT)], extra=b"\x22\x00"))
-    assert (reply.status_code, reply.headers["X-Skipped-Samples"]) == (204, "1 (native histograms)")
-    assert [(row["kind"], row["series"]) for row in api.ok("GET", "/v1/rejected")] == [("skipped", "up{}")]
-    api.drain()
-    assert instant(api, "up", 6000) == [1]
-
-
 def test_other_bodies(api):
     assert send(api, write_request([])).status_code == 204
     assert send(api, b"not snappy").status_code == 400

@@ -1,13 +1,23 @@
 //! Requests of agents, to samples and the series that they are for.
 
+mod gathering;
+mod histograms;
+mod protobuf;
+pub mod remote_write;
+
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use crate::error::Result;
-use crate::labels::LabelsBuilder;
+pub use self::gathering::{Loss, Losses, Room};
+use crate::error::{Error, Result};
+use crate::labels::{LabelsBuilder, NAME, TEMPORALITY};
 use crate::samples::Samples;
+
+const MAX_SHOWN_CHARACTERS: usize = 300;
+const MAX_NAME_CHARACTERS: usize = 255;
+const MAX_HELP_CHARACTERS: usize = 2000;
 
 /// Stands for the words with which a request names a series, so that a known one needs no parsing.
 ///
@@ -35,6 +45,42 @@ impl Fingerprint {
 pub trait Naming: Send + Sync {
     /// Pushes the labels of `Decoded::samples`' series number `series`, with `__name__`.
     fn labels(&self, series: usize, labels: &mut LabelsBuilder) -> Result<()>;
+
+    /// Spells out the one that `Decoded::descriptions` has at this place.
+    fn description(&self, _place: usize) -> Option<Description> {
+        None
+    }
+
+    /// What the series shares with the others of its data points, if it is part of any that were sent.
+    fn stream(&self, _series: usize) -> Option<Fingerprint> {
+        None
+    }
+}
+
+/// What a sender says of a metric's name. Prometheus calls it metadata.
+#[derive(Debug)]
+pub struct Description {
+    pub name: String,
+    pub kind: &'static str,
+    pub help: String,
+    pub unit: String,
+}
+
+impl Description {
+    /// Long help is cut. One whose name no series can have is left out.
+    fn new(name: &[u8], kind: &'static str, help: &[u8], unit: &[u8]) -> Option<Self> {
+        let text = |words: &[u8], max_characters: usize| -> String {
+            let lossy = String::from_utf8_lossy(&words[..words.len().min(4 * max_characters)]);
+            lossy.chars().filter(|each| *each != '\0').take(max_characters).collect()
+        };
+        let kept = text(name, MAX_NAME_CHARACTERS);
+        (!name.is_empty() && kept.as_bytes() == name).then(|| Self {
+            name: kept,
+            kind,
+            help: text(help, MAX_HELP_CHARACTERS),
+            unit: text(unit, MAX_NAME_CHARACTERS),
+        })
+    }
 }
 
 /// A request's samples in the order sent. A series may come several times, and its times in any order.
@@ -42,4 +88,64 @@ pub struct Decoded {
     pub fingerprints: Vec<Fingerprint>,
     pub samples: Samples,
     pub naming: Box<dyn Naming>,
+    /// Equal fingerprints mean equal descriptions.
+    pub descriptions: Vec<Fingerprint>,
+    /// What is wrong, and so is not among the samples.
+    pub refused: Losses,
+    /// What is of a type that is not stored.
+    pub skipped: Losses,
+}
+
+impl Decoded {
+    /// A series as PromQL would write it, cut short, for a message.
+    pub fn text(&self, series: usize) -> String {
+        let mut labels = LabelsBuilder::default();
+        // The labels up to a fault are the best clue to the series.
+        let _ = self.naming.labels(series, &mut labels);
+        series_text(&labels)
+    }
+}
+
+fn series_text(labels: &LabelsBuilder) -> String {
+    let others = labels.pairs().filter(|pair| pair.0 != NAME.as_bytes()).take(MAX_SHOWN_CHARACTERS);
+    let inside: Vec<_> = others.map(|(name, value)| format!("{}={:?}", shown(name), shown(value))).collect();
+    let name = shown(labels.get(NAME).unwrap_or_default());
+    shown(format!("{name}{{{}}}", inside.join(", ")).as_bytes())
+}
+
+/// A sender's words for a message: short, and fit for any database.
+fn shown(words: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&words[..words.len().min(4 * MAX_SHOWN_CHARACTERS + 4)]);
+    match text.char_indices().nth(MAX_SHOWN_CHARACTERS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into_owned(),
+    }
+    .replace('\0', "\\x00")
+}
+
+/// Pushes a label that the sender chose.
+fn push_sent(labels: &mut LabelsBuilder, name: &[u8], value: &[u8]) -> Result<()> {
+    labels.push(name, value);
+    if name == TEMPORALITY.as_bytes() {
+        return Err(Error::invalid(format!("The label {TEMPORALITY} is reserved for OTLP's deltas")));
+    }
+    Ok(())
+}
+
+/// The place of some words in a request, which is kept for as long as its series may be asked for.
+#[derive(Clone, Copy, Debug, Default)]
+struct Span {
+    start: usize,
+    length: usize,
+}
+
+impl Span {
+    /// `part` is a slice of `whole`, or is empty.
+    fn of(part: &[u8], whole: &[u8]) -> Self {
+        Self { start: part.as_ptr().addr().wrapping_sub(whole.as_ptr().addr()), length: part.len() }
+    }
+
+    fn within(self, whole: &[u8]) -> &[u8] {
+        whole.get(self.start..).and_then(|rest| rest.get(..self.length)).unwrap_or_default()
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! These files only convert arguments and results, and release the GIL around the work.
 
+mod decode;
 mod labels;
 mod samples;
 
@@ -40,6 +41,7 @@ impl From<PyErr> for Error {
 
 #[pymodule]
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
+    decode::register(module)?;
     labels::register(module)?;
     samples::register(module)?;
     Ok(())

@@ -97,7 +97,9 @@ class LabelledLines(_LineProtocol):
 
     def _store(self, req: falcon.Request, lines: Decoded[str]) -> list[Refusal]:
         caller, labels_of = req.context.caller, line_protocol.labels_of
-        return self._writer.labelled(caller, _SYNTAX, lines.spellings, labels_of, lines.in_milliseconds())
+        return self._writer.labelled_spellings(
+            caller, _SYNTAX, lines.spellings, labels_of, lines.in_milliseconds()
+        )
 
     def on_post_query(self, req: falcon.Request, resp: falcon.Response) -> None:
         query = _query(req)
@@ -153,7 +155,7 @@ def _query(req: falcon.Request) -> str:
 def _partial_write(lines: Decoded[str], refusals: list[Refusal]) -> Error:
     lost = lines.refused + refusals
     first = min(lost, key=lambda refusal: not isinstance(refusal.error, OverQuota))
-    error, cause = first.error, f"{first.series}: {first.cause}" if first.spelling else first.cause
+    error, cause = first.error, f"{first.series}: {first.cause}" if first.run is not None else first.cause
     message = f"partial write: {cause} dropped={_count(lost)}"
     # Clients repeat a request after a 403, which must not hold up the lines that were stored.
     if isinstance(error, Invalid) or not (isinstance(error, OverQuota) or lines.is_all_lost(refusals)):

@@ -31,7 +31,7 @@ class Otlp:
         else:
             request = otlp_json.read_request(read_json_bytes(req, (falcon.MEDIA_JSON, _PROTOBUF)))
         decoded, caller = otlp.decode(request), req.context.caller
-        refusals = self._writer.labelled(
+        refusals = self._writer.labelled_spellings(
             caller, "otlp", decoded.spellings, otlp.labels_of, decoded.in_milliseconds()
         )
         self._writer.report(caller, "refused", decoded.refused)
@@ -39,7 +39,7 @@ class Otlp:
         if refusals and decoded.is_all_lost(refusals) and not isinstance(error := summary(refusals), Invalid):
             raise error
         lost = [*refusals, *decoded.refused, *decoded.skipped]
-        count = otlp.count_data_points(lost)
+        count = otlp.count_data_points(decoded.spellings, lost)
         message = f"{lost[0].series}: {lost[0].cause}. See /v1/rejected" if lost else ""
         if _is_protobuf(req):
             resp.content_type, resp.data = _PROTOBUF, otlp_protobuf.encode_response(count, message)

@@ -1,79 +1,89 @@
 """Prometheus remote write: with every label, or as Gnocchi takes it, with a metric per name and target."""
 
+import re
+from abc import ABC, abstractmethod
+from functools import cache
+
 import falcon
 
+from gnocchilite._core import Decoded, decode_remote_write
 from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.requests import read_body
 from gnocchilite.api.routes.promql import PREFIX, Enveloped
-from gnocchilite.ingest.decode import remote_write
-from gnocchilite.ingest.decode.columns import Refusal
-from gnocchilite.ingest.labelled import series_text
+from gnocchilite.ingest.decode.columns import Columns, Refusal, as_refusals
 from gnocchilite.ingest.sources import PROMETHEUS_TYPE, from_prometheus
 from gnocchilite.ingest.writer import summary
+from gnocchilite.model.access import Caller
 from gnocchilite.model.errors import Invalid
 
-_SYNTAX = "remote write"
-_HISTOGRAMS = Invalid("Native histograms are not stored: scrape their classic buckets too")
+_MESSAGES = "prometheus.WriteRequest", "io.prometheus.write.v2.Request"
+_NAMED_MESSAGE = re.compile(r';\s*proto="?([^;"\s]*)')
 
 
-class _Write:
+class _Write(ABC):
     any_accept = True
+    _success: str
 
     def __init__(self, context: Context) -> None:
         self._writer = context.writer
 
-    def _answer(
-        self,
-        req: falcon.Request,
-        resp: falcon.Response,
-        write: remote_write.RemoteWrite,
-        refusals: list[Refusal],
-    ) -> None:
+    @abstractmethod
+    def _store(self, caller: Caller, decoded: Decoded) -> list[Refusal]: ...
+
+    def on_post(self, req: falcon.Request, resp: falcon.Response) -> None:
         """The protocol wants a 4xx if any sample is refused, and its sender then drops the request."""
-        if write.native_histograms:
-            labels_of = remote_write.LabelReader()
-            skipped = [
-                Refusal(series_text(labels_of, write.keys[entry]), None, None, count, _HISTOGRAMS)
-                for entry, count in write.native_histograms.items()
-            ]
-            self._writer.report(req.context.caller, "skipped", skipped)
-            resp.set_header(
-                "X-Skipped-Samples", f"{sum(write.native_histograms.values())} (native histograms)"
-            )
-        if refusals:
-            raise summary(refusals)
+        named, caller = _NAMED_MESSAGE.search(req.content_type or ""), req.context.caller
+        if named and named[1] not in _MESSAGES:
+            raise falcon.HTTPUnsupportedMediaType(description=f"The proto must be {' or '.join(_MESSAGES)}")
+        decoded = decode_remote_write(read_body(req), req.context.options.max_body_size)
+        refusals, wrong = self._store(caller, decoded), as_refusals(decoded.refused())
+        self._writer.report(caller, "refused", wrong)
+        if named:
+            for kind, count in _written(decoded, refusals).items():
+                resp.set_header(f"X-Prometheus-Remote-Write-{kind}-Written", str(count))
+        if refusals or wrong:
+            raise summary(refusals + wrong)
+        resp.status = self._success
 
 
 class LabelledWrite(_Write, Enveloped):
-    def on_post(self, req: falcon.Request, resp: falcon.Response) -> None:
-        write, labels_of = _decode(req), remote_write.LabelReader()
-        refusals = self._writer.labelled(req.context.caller, _SYNTAX, write.keys, labels_of, write.columns)
-        self._answer(req, resp, write, refusals)
-        resp.status = falcon.HTTP_204
+    _success = falcon.HTTP_204
+
+    def _store(self, caller: Caller, decoded: Decoded) -> list[Refusal]:
+        return self._writer.labelled(caller, decoded)
 
 
 class GnocchiWrite(_Write):
-    def on_post(self, req: falcon.Request, resp: falcon.Response) -> None:
-        write, labels_of = _decode(req), remote_write.LabelReader()
-        refusals = self._writer.by_source(
-            req.context.caller,
-            _SYNTAX,
-            write.keys,
-            lambda key: from_prometheus(labels_of(key)),
-            write.columns,
+    _success = falcon.HTTP_202
+
+    def _store(self, caller: Caller, decoded: Decoded) -> list[Refusal]:
+        if decoded.histogram_count:
+            raise Invalid(f"Native histograms are not stored here: write to {PREFIX}/write")
+        spellings = decoded.spellings()
+        runs = cache(lambda: {spelling: run for run, spelling in enumerate(spellings)})
+        return self._writer.by_source(
+            caller,
+            "remote write",
+            spellings,
+            lambda spelling: from_prometheus(decoded.labels(runs()[spelling])),
+            Columns(*decoded.columns()),
             PROMETHEUS_TYPE,
         )
-        self._answer(req, resp, write, refusals)
-        resp.status = falcon.HTTP_202
 
 
-def _decode(req: falcon.Request) -> remote_write.RemoteWrite:
-    try:
-        if "write.v2" in (req.content_type or ""):
-            raise remote_write.OtherVersion
-        return remote_write.decode(read_body(req), req.context.options.max_body_size)
-    except remote_write.OtherVersion as error:
-        raise falcon.HTTPUnsupportedMediaType(description=str(error)) from None
+def _written(decoded: Decoded, refusals: list[Refusal]) -> dict[str, int]:
+    """What a series lost counts as histograms if it begins with one."""
+    histograms, lost = decoded.histogram_count, sum(each.measures for each in refusals)
+    floats, of_histograms = decoded.sample_count - histograms, 0
+    if histograms and lost:
+        begins = decoded.begins_with_histogram()
+        of_histograms = sum(each.measures for each in refusals if each.run is not None and begins[each.run])
+    lost_histograms = min(histograms, max(of_histograms, lost - floats))
+    return {
+        "Samples": floats - lost + lost_histograms,
+        "Histograms": histograms - lost_histograms,
+        "Exemplars": 0,
+    }
 
 
 def add_routes(app: App, context: Context) -> None:

@@ -1,11 +1,11 @@
 """What every decoder makes of a request."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gnocchilite.model.errors import Error, TooLarge
+from gnocchilite.model.errors import Error, Invalid, TooLarge
 from gnocchilite.series.points import Floats, Ints, Mask
 
 
@@ -53,7 +53,7 @@ class Refusal(NamedTuple):
     last_ns: int | None
     measures: int
     error: Error
-    spelling: bytes | str | None = None  # as the writer was given it
+    run: int | None = None  # one of the series' runs, if it got as far as the writer
 
     @property
     def cause(self) -> str:
@@ -61,6 +61,11 @@ class Refusal(NamedTuple):
         if isinstance(description, str):
             return description
         return str(description.get("reason") or f"{description['cause']}: {description['detail']}")
+
+
+def as_refusals(losses: Iterable[tuple[str, int | None, int | None, int, str]]) -> list[Refusal]:
+    """From what one of the core's decoders refused or skipped."""
+    return [Refusal(*each[:4], Invalid(each[4])) for each in losses]
 
 
 def require_few_runs(runs: int, limit: int) -> None:

@@ -64,13 +64,13 @@ def labels_of(spelling: bytes) -> Iterable[tuple[str, str]]:
     return labels.items()
 
 
-def count_data_points(refusals: Iterable[Refusal]) -> int:
+def count_data_points(spellings: list[bytes], refusals: Iterable[Refusal]) -> int:
     """A histogram's or a summary's data point is several samples, and `target_info` is none."""
     unspelt, by_point = 0, dict[object, int]()
     for refusal in refusals:
-        if not isinstance(refusal.spelling, bytes):
+        if refusal.run is None:
             unspelt += refusal.measures
-        elif (series := _read(refusal.spelling)).metric != _INFO:
+        elif (series := _read(spellings[refusal.run])).metric != _INFO:
             point = series._replace(part=_WHOLE)
             by_point[point] = max(by_point.get(point, 0), refusal.measures)
     return unspelt + sum(by_point.values())

@@ -1,0 +1,148 @@
+//! What every decoder fills as it reads: samples, losses, and its account of memory.
+
+use foldhash::HashMap;
+
+use super::{Decoded, Fingerprint, Naming};
+use crate::error::Result;
+use crate::histogram::Histogram;
+use crate::samples::{STALE, Samples, from_sender, is_stale};
+
+const MAX_LISTED: usize = 500;
+const CHARGE_STEP_BYTES: usize = 8 << 20;
+// Each covers the way from the decoder to the queue, with the spare room of growing vectors.
+const BYTES_PER_SERIES: usize = 200;
+const BYTES_PER_SAMPLE: usize = 64;
+const BYTES_PER_BUCKET: usize = 40;
+
+/// A request's account of memory. A usual request is charged once, and a huge one as it unfolds.
+pub struct Room<'a> {
+    charge: &'a (dyn Fn(usize) -> Result<()> + Sync),
+    owed_bytes: usize,
+}
+
+impl<'a> Room<'a> {
+    pub fn new(charge: &'a (dyn Fn(usize) -> Result<()> + Sync)) -> Self {
+        Self { charge, owed_bytes: 0 }
+    }
+
+    #[inline]
+    pub fn take(&mut self, size_bytes: usize) -> Result<()> {
+        self.owed_bytes += size_bytes;
+        if self.owed_bytes < CHARGE_STEP_BYTES { Ok(()) } else { self.settle() }
+    }
+
+    pub fn settle(&mut self) -> Result<()> {
+        (self.charge)(std::mem::take(&mut self.owed_bytes))
+    }
+}
+
+/// Samples of one series that are not stored, with the cause of the first.
+#[derive(Clone, Debug)]
+pub struct Loss {
+    pub series: String,
+    /// The earliest and the latest, unless their times are the fault.
+    pub span_ns: Option<(i64, i64)>,
+    pub count: usize,
+    pub cause: String,
+}
+
+/// Added up by series, and past `MAX_LISTED` series under an empty name.
+#[derive(Debug, Default)]
+pub struct Losses {
+    pub listed: Vec<Loss>,
+    places: HashMap<Option<Fingerprint>, usize>,
+}
+
+impl Losses {
+    /// `describe` gives the series' text and the cause. A flood of losses does not call it.
+    pub fn add(
+        &mut self,
+        series: Fingerprint,
+        time_ns: Option<i64>,
+        describe: impl FnOnce() -> (String, String),
+    ) {
+        let key = Some(series)
+            .filter(|_| self.listed.len() < MAX_LISTED || self.places.contains_key(&Some(series)));
+        let place = *self.places.entry(key).or_insert_with(|| {
+            let (text, cause) = describe();
+            let series = if key.is_some() { text } else { String::new() };
+            self.listed.push(Loss { series, span_ns: None, count: 0, cause });
+            self.listed.len() - 1
+        });
+        let loss = &mut self.listed[place];
+        loss.count += 1;
+        if let Some(time_ns) = time_ns {
+            let (first_ns, last_ns) = loss.span_ns.unwrap_or((time_ns, time_ns));
+            loss.span_ns = Some((first_ns.min(time_ns), last_ns.max(time_ns)));
+        }
+    }
+}
+
+/// A `Decoded` in the making. `S` is what its `Naming` needs to find a series' words again.
+pub struct Gathering<'a, 'r, S> {
+    pub room: &'a mut Room<'r>,
+    pub refused: Losses,
+    pub skipped: Losses,
+    pub descriptions: Vec<Fingerprint>,
+    pub samples: Samples,
+    fingerprints: Vec<Fingerprint>,
+    series: Vec<S>,
+}
+
+impl<'a, 'r, S> Gathering<'a, 'r, S> {
+    pub fn new(room: &'a mut Room<'r>) -> Self {
+        Self {
+            room,
+            refused: Losses::default(),
+            skipped: Losses::default(),
+            descriptions: Vec::new(),
+            samples: Samples::default(),
+            fingerprints: Vec::new(),
+            series: Vec::new(),
+        }
+    }
+
+    /// Adds a sample to the series that `end_series` will name.
+    #[inline]
+    pub fn push(&mut self, time_ns: i64, value: f64) -> Result<()> {
+        self.open();
+        self.samples.push(time_ns, from_sender(value));
+        self.room.take(BYTES_PER_SAMPLE)
+    }
+
+    pub fn push_histogram(&mut self, time_ns: i64, histogram: Histogram) -> Result<()> {
+        if is_stale(histogram.sum) {
+            return self.push(time_ns, STALE);
+        }
+        let buckets = histogram.positive.len() + histogram.negative.len() + histogram.bounds.len();
+        self.open();
+        self.samples.push_histogram(time_ns, histogram);
+        self.room.take(BYTES_PER_SAMPLE + 2 * size_of::<Histogram>() + buckets * BYTES_PER_BUCKET)
+    }
+
+    #[inline]
+    fn open(&mut self) {
+        if self.samples.counts.len() == self.series.len() {
+            self.samples.begin_series();
+        }
+    }
+
+    /// Names the samples pushed since the last call, if there are any.
+    ///
+    /// `label_bytes` is the size of the labels once they are spelt out. Series may share words that a
+    /// request has once, so only this bounds the work that a small body makes.
+    #[inline]
+    pub fn end_series(&mut self, fingerprint: Fingerprint, series: S, label_bytes: usize) -> Result<()> {
+        if self.samples.counts.len() == self.series.len() {
+            return Ok(());
+        }
+        self.fingerprints.push(fingerprint);
+        self.series.push(series);
+        self.room.take(BYTES_PER_SERIES + label_bytes)
+    }
+
+    pub fn finish<N: Naming + 'static>(self, naming: impl FnOnce(Vec<S>) -> N) -> Decoded {
+        let Self { fingerprints, samples, descriptions, refused, skipped, series, .. } = self;
+        Decoded { fingerprints, samples, naming: Box::new(naming(series)), descriptions, refused, skipped }
+    }
+}

@@ -1,12 +1,15 @@
 """The three stores of an installation, and the archive that is kept in them."""
 
-from gnocchilite.archive import Archive, Tuning
+from gnocchilite import ownership
+from gnocchilite.archive import Archive, Inspector, Tuning, markers_in, read_home
 from gnocchilite.config import Config
 from gnocchilite.config.api import ArchivePolicyOptions
 from gnocchilite.config.metricd import ArchiveOptions
 from gnocchilite.incoming import open_incoming
 from gnocchilite.incoming.base import TimedIncoming
 from gnocchilite.indexer import open_indexer
+from gnocchilite.model.errors import Misconfigured
+from gnocchilite.model.sacks import FORMAT
 from gnocchilite.storage import open_store
 from gnocchilite.storage.timed import TimedStore
 
@@ -24,19 +27,55 @@ class Backends:
         tuning = Tuning(cache_bytes=config.get(ArchiveOptions).archive_cache_size * 2**20)
         self.archive = Archive(self.indexer, self.incoming, self.store, tuning)
 
-    def prepare(self, sacks: int = DEFAULT_SACKS) -> None:
+    def prepare(self, sacks: int = DEFAULT_SACKS, *, take_over: bool = False) -> None:
         """Create what the stores lack, and migrate the indexer's schema. `sacks` counts only the first time.
 
         That completes a new installation. An older one also needs `operations.upgrade`.
         """
+        self._require_durable()
         self.store.prepare()
         self.indexer.upgrade(sacks, self.config.get(ArchivePolicyOptions).default_aggregation_methods)
         self.incoming.prepare(self.indexer.sacks.layout().sacks)
+        installation = read_home(self.indexer).installation
+        if take_over:
+            ownership.take_over(self.store, self.incoming, installation)
+        ownership.claim_store(self.store, installation, lambda: self._is_new() and self._has_objects())
+        ownership.claim_queue(self.incoming, installation, lambda: self._is_new() and self._has_batches())
         self.incoming.upgrade()
 
-    def warnings(self) -> list[str]:
-        """Ways in which the servers are set to lose what they confirmed."""
-        return list(dict.fromkeys([*self.incoming.warnings(), *self.store.warnings()]))
+    def require_ready(self) -> None:
+        """Every store answers, is up to date, keeps what it confirms, and is this installation's."""
+        self.indexer.require_current()
+        self._require_durable()
+        home = read_home(self.indexer)
+        # A queue loses its mark with its contents, and must go on afterwards.
+        ownership.claim_queue(
+            self.incoming, home.installation, lambda: self._is_new() and self._has_batches()
+        )
+        # Until a move is finished, the indexer itself says where the archives are.
+        if not ownership.is_marked(self.store, home.installation) and home.options is None:
+            if markers_in(self.store):
+                raise ownership.Foreign("storage")
+            raise Misconfigured(
+                "[storage] names a place that this installation has not set up. Check the option and any "
+                "mount; if the place is right, run gnocchilite upgrade"
+            )
+
+    def _require_durable(self) -> None:
+        self.incoming.require_durable()
+        self.store.require_durable()
+
+    def _is_new(self) -> bool:
+        """Whether it has never archived anything, nor comes from a release that marked no store."""
+        pointers = self.indexer.sacks.pointers(range(self.indexer.sacks.layout().sacks))
+        return self.indexer.format() == FORMAT and not any(each.version for each in pointers.values())
+
+    def _has_objects(self) -> bool:
+        folders = map(Inspector(self.archive).folder, range(self.indexer.sacks.layout().sacks))
+        return any(any(self.store.listing(folder)) for folder in folders)
+
+    def _has_batches(self) -> bool:
+        return bool(self.incoming.backlog(range(self.indexer.queues())))
 
     def close(self) -> None:
         self.incoming.close()

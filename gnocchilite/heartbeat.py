@@ -13,7 +13,7 @@ from typing import Any
 
 from gnocchilite import telemetry
 from gnocchilite.indexer import Indexer
-from gnocchilite.model.errors import Error, Unavailable
+from gnocchilite.model.errors import Conflict, Error, Unavailable
 from gnocchilite.model.sacks import Member
 
 log = logging.getLogger(__name__)
@@ -91,3 +91,16 @@ def announce(indexer: Indexer, role: str) -> Heartbeat:
     heartbeat = Heartbeat(indexer, role, _QUIET_INTERVAL_S)
     heartbeat.keep_beating().wait(_FIRST_BEAT_PATIENCE_S)
     return heartbeat
+
+
+@contextlib.contextmanager
+def alone(indexer: Indexer, role: str) -> Iterator[None]:
+    """Be a member for a while, unless another of this role runs on any host."""
+    heartbeat = Heartbeat(indexer, role, _QUIET_INTERVAL_S)
+    try:
+        if rivals := [each.id for each in heartbeat.beat() if each.role == role and each.id != heartbeat.id]:
+            raise Conflict(f"another {role} is running: {rivals[0]}")
+        heartbeat.keep_beating()
+        yield
+    finally:
+        heartbeat.leave()

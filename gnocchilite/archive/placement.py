@@ -26,7 +26,7 @@ class Paused(Unavailable):
 
 
 class Home(msgspec.Struct, frozen=True):
-    """What the indexer records of moves between stores."""
+    """What the indexer records of its stores, and of moves between them."""
 
     version: int = 1
     installation: str = ""  # names an object in every store that these archives have been in

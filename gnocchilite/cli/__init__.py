@@ -26,10 +26,10 @@ from gnocchilite.cli import (
     token,
     top,
 )
-from gnocchilite.cli.command import USUAL_DATA_DIR, with_data_dir
 from gnocchilite.config import load_config
 from gnocchilite.config.catalogue import review
 from gnocchilite.config.file import PATH_VARIABLE, USUAL_PATH
+from gnocchilite.config.folder import USUAL_DATA_DIR, with_data_dir
 from gnocchilite.config.logs import start_logging
 from gnocchilite.model.errors import Error
 

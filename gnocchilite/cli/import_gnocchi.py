@@ -2,15 +2,13 @@
 
 import argparse
 import contextlib
-import fcntl
 import gc
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from gnocchilite.cli.command import argument, command
 from gnocchilite.config import Config
-from gnocchilite.model.errors import Conflict, Error, Misconfigured
+from gnocchilite.model.errors import Error, Misconfigured
 
 
 @command(
@@ -25,16 +23,18 @@ def import_gnocchi(args: argparse.Namespace, config: Config) -> int:
     with contextlib.ExitStack() as stack:
         with _starting_up():
             from gnocchilite.backends import Backends
+            from gnocchilite.heartbeat import alone
             from gnocchilite.importer import run
             from gnocchilite.importer.report import Report
             from gnocchilite.importer.source import Gnocchi
 
             report = Report("Differences" if args.verify else "Not copied")
             backends = stack.enter_context(contextlib.closing(Backends(config)))
-            backends.indexer.require_current()
+            backends.require_ready()
             gnocchi = stack.enter_context(contextlib.closing(Gnocchi(args.source, report)))
         if not args.verify:
-            stack.enter_context(_only_run(config.path or Path(args.source)))
+            # Of two runs at once, the slower could store older data last.
+            stack.enter_context(alone(backends.indexer, "import"))
         try:
             if args.verify:
                 from gnocchilite.importer.verify import Verification
@@ -64,16 +64,3 @@ def _starting_up() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-@contextlib.contextmanager
-def _only_run(config_file: Path) -> Iterator[None]:
-    """Of two runs at once, the slower could store older data last. The lock ends with the process."""
-    with open(config_file, "rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Conflict(f"another import with {config_file} is running") from None
-        except OSError:
-            pass  # NFS locks only files that are open for writing
-        yield

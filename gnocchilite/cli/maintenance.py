@@ -9,7 +9,12 @@ from gnocchilite.model.errors import Invalid
 from gnocchilite.model.sacks import MAX_SACKS
 
 
-@command(argument("--sacks-number", type=int, metavar="N", help="sacks of a new installation (default: 8)"))
+@command(
+    argument("--sacks-number", type=int, metavar="N", help="sacks of a new installation (default: 8)"),
+    argument(
+        "--take-over", action="store_true", help="claim stores that are marked with another installation"
+    ),
+)
 def upgrade(args: argparse.Namespace, config: Config) -> int:
     """Set up the indexer, the sacks and the storage, or migrate them to this version.
 
@@ -21,7 +26,7 @@ def upgrade(args: argparse.Namespace, config: Config) -> int:
     if args.sacks_number is not None and not 1 <= args.sacks_number <= MAX_SACKS:
         raise Invalid(f"--sacks-number must be from 1 to {MAX_SACKS}, not {args.sacks_number}")
     with contextlib.closing(Backends(config)) as backends:
-        upgrade(backends, say, args.sacks_number or DEFAULT_SACKS)
+        upgrade(backends, say, args.sacks_number or DEFAULT_SACKS, take_over=args.take_over)
         sacks = backends.indexer.sacks.layout().sacks
     print(f"The installation is up to date, with {sacks} sacks.")
     if args.sacks_number not in (None, sacks):

@@ -66,7 +66,7 @@ def statsd(args: argparse.Namespace, config: Config) -> int:
 
     stopping = stop_on_signal()
     with contextlib.closing(Backends(config)) as backends:
-        backends.indexer.require_current()
+        backends.require_ready()
         heartbeat = announce(backends.indexer, "statsd")
         try:
             statsd = Statsd(backends)

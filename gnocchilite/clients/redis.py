@@ -124,7 +124,7 @@ class RedisServer:
         settings = parse_url(options.redis_url)
         self.client = _client(settings)
         self.database: int = settings["db"]
-        self._replicas = options.redis_replicas
+        self._replicas, self._accepts_loss = options.redis_replicas, options.redis_accept_loss
         self.name = f"Redis at {settings.get('unix_socket_path') or '{host}:{port}'.format(**settings)}"
 
     @contextmanager
@@ -159,26 +159,32 @@ class RedisServer:
             if found or self.client.scan(0, "timeseries:????????-????-????-????-*", _KEYS_SAMPLED)[1]:
                 raise held_by_gnocchi(f"Database {self.database} of {self.name}", "?db=N in redis_url")
 
-    def warnings(self) -> list[str]:
+    def require_durable(self) -> None:
+        if not self._accepts_loss and (problems := list(self._ways_to_lose())):
+            raise Misconfigured(
+                f"{self.name} {'; it '.join(problems)}. To run on it as it is, set redis_accept_loss = true"
+            )
+
+    def _ways_to_lose(self) -> Iterator[str]:
         with self.failures():
             try:
                 state = self.client.info()
             except redis.ResponseError:
-                return [f"{self.name} refuses INFO, so check yourself that it keeps what it confirms"]
+                yield "refuses INFO, which tells whether it keeps what it confirms: allow our user `+info`"
+                return
             try:
-                sync = self.client.config_get("appendfsync").get("appendfsync", "always")
-            except redis.ResponseError:  # hosted services often withhold CONFIG
-                sync = "always"
-        problems = []
+                settings = self.client.config_get("*appendfsync*")
+            except redis.ResponseError:  # hosted services often withhold CONFIG, and Redis's default will do
+                settings = {}
         if not state.get("aof_enabled"):
-            problems.append("loses recent data when it restarts: set `appendonly yes`")
-        elif sync != "always":
-            problems.append(
-                f"may lose its last writes in a crash (appendfsync {sync}): set `appendfsync always`"
-            )
+            yield "loses acknowledged measures when it restarts: set `appendonly yes`"
+        elif settings.get("appendfsync") == "no":
+            yield "never syncs its file: set `appendfsync always`, or `everysec`"
+        elif settings.get("no-appendfsync-on-rewrite") == "yes":
+            yield "does not sync its file while rewriting it: set `no-appendfsync-on-rewrite no`"
+        # The `volatile` policies evict only keys that expire, and none of ours does.
         if state.get("maxmemory") and str(policy := state.get("maxmemory_policy")).startswith("allkeys"):
-            problems.append(f"evicts data when it is full ({policy}): set `maxmemory-policy noeviction`")
-        return [f"{self.name} {problem}" for problem in problems]
+            yield f"evicts data when it is full ({policy}): set `maxmemory-policy noeviction`"
 
     def close(self) -> None:
         self.client.connection_pool.disconnect(inuse_connections=False)

@@ -2,10 +2,12 @@
 
 import dataclasses
 import difflib
+from collections.abc import Iterable, Iterator
 
 from gnocchilite.config import api, drivers, ingest, logs, metricd, query
-from gnocchilite.config.gnocchi import is_unneeded, refuse_unsupported
+from gnocchilite.config.gnocchi import UNNEEDED, is_unneeded, refuse_unsupported
 from gnocchilite.config.loader import Config, Section
+from gnocchilite.model.errors import Misconfigured
 
 # In the order of the reference.
 SECTIONS: tuple[type[Section], ...] = (
@@ -35,7 +37,7 @@ FOREIGN_SECTIONS = ("keystone_authtoken",)
 
 
 def review(config: Config) -> list[str]:
-    """Notices about options that have no effect. Raises `Misconfigured` at the first wrong value."""
+    """Notices about options that have no effect. Raises `Misconfigured` at a wrong value or name."""
     refuse_unsupported(config)
     known: dict[str, set[str]] = {}
     for kind in SECTIONS:
@@ -45,19 +47,41 @@ def review(config: Config) -> list[str]:
         _notice(section, name, known)
         for section, options in config.values.items()
         for name in options
-        if section not in FOREIGN_SECTIONS and name not in known.get(section, ())
+        if section not in FOREIGN_SECTIONS
+        and name not in known.get(section, ())
+        and name not in config.referenced
     ]
 
 
 def _notice(section: str, name: str, known: dict[str, set[str]]) -> str:
     if is_unneeded(section, name):
         return f"[{section}] {name} is a Gnocchi option that is not needed here, and is ignored"
-    guesses = [
-        *(
-            f"[{section}] {close}"
-            for close in difflib.get_close_matches(name, known.get(section, ()), cutoff=0.8)
-        ),
-        *(f"[{other}] {name}" for other, names in known.items() if name in names),
-    ]
-    hint = f"; did you mean {guesses[0]}?" if guesses else ""
-    return f"[{section}] {name} is not a known option, and is ignored{hint}"
+    # To go on without what was meant could leave the API without its passwords.
+    if guess := next(_guesses(section, name, known), None):
+        raise Misconfigured(f"[{section}] {name} is not a known option; did you mean {guess}?")
+    return f"[{section}] {name} is not a known option, and is ignored"
+
+
+def _guesses(section: str, name: str, known: dict[str, set[str]]) -> Iterator[str]:
+    """The options that it may be a slip for, the likeliest first."""
+    if section in known:
+        yield from (f"[{section}] {close}" for close in _near(name, known[section], 0.75))
+        yield from (f"[{other}] {name}" for other, names in known.items() if name in names)
+    elif section not in UNNEEDED:
+        yield from (f"[{close}] {name}" for close in _near(section, [*known, *FOREIGN_SECTIONS], 0.8))
+    # A plain word such as `host` may mean anything in another program's section, as may any in oslo's.
+    if "_" in name and (section in known or not section.startswith("oslo_")):
+        for other, names in known.items():
+            yield from (f"[{other}] {close}" for close in _near(name, names, 0.9))
+
+
+def _near(word: str, words: Iterable[str], least_likeness: float) -> list[str]:
+    by_lower = {each.lower(): each for each in sorted(words)}
+    alike = difflib.get_close_matches(word, by_lower, cutoff=least_likeness)
+    # In a short word, one slip of the fingers already falls below that likeness.
+    slips = (
+        each
+        for each in by_lower
+        if len(each) == len(word) and (sorted(each) == sorted(word) or sum(map(str.__ne__, each, word)) == 1)
+    )
+    return [by_lower[each] for each in (*alike, *slips)]

@@ -40,6 +40,10 @@ class DriverOptions:
     redis_replicas: int = option(
         0, "How many Redis replicas must confirm a write before it counts as kept.", minimum=0
     )
+    redis_accept_loss: bool = option(
+        False,
+        "Run on a Redis that may lose acknowledged measures, as one without an append-only file does.",
+    )
     ceph_pool: str = option("gnocchilite", "The Ceph pool, which must exist. Sacks need a replicated one.")
     ceph_conffile: str = option("/etc/ceph/ceph.conf", "Ceph's configuration file.")
     ceph_username: str | None = option(None, "The Ceph user, without 'client.'.")

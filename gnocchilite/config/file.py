@@ -17,6 +17,9 @@ Values = dict[str, dict[str, str]]
 # configparser would take an indented option or section for the rest of the value above it.
 _INDENT = re.compile(r"^[ \t]+(?=\[|[\w.-]+[ \t]*[=:](?![ \t]*//))", re.MULTILINE)
 _POLICY_DIRS = re.compile(r"^policy[_-]dirs[ \t]*[=:](.*)", re.MULTILINE | re.IGNORECASE)  # repeats add up
+_QUOTED = re.compile(r"""(['"])(.*?)\1(?:[ \t]+[#;][^\n]*)?""", re.DOTALL)
+# A password may hold or begin with either sign, so a comment needs a space before it, or else after it.
+_COMMENT = re.compile(r"[ \t]+[#;].*|^[#;](?:[ \t].*)?$", re.MULTILINE)
 _REFERENCE = re.compile(r"[$\\]\$|\$(?P<bare>\w+)|\$\{(?P<braced>[\w.]+)\}")
 
 
@@ -29,6 +32,12 @@ def load_config(path: str | Path | None = None) -> Config:
     values: Values = {}
     for each in (path, *sorted(Path(f"{path}.d").glob("*.conf"))):
         _read(each, values)
+    referenced = frozenset(
+        (match["bare"] or match["braced"] or "").rpartition(".")[2]
+        for options in values.values()
+        for value in options.values()
+        for match in _REFERENCE.finditer(value)
+    )
     values = {
         section: {name: _substitute(value, section, values) for name, value in options.items()}
         for section, options in values.items()
@@ -36,7 +45,7 @@ def load_config(path: str | Path | None = None) -> Config:
     for (old_section, old_name), (section, name) in RENAMED.items():
         if (value := values.get(old_section, {}).pop(old_name, "")) and not values.get(section, {}).get(name):
             values.setdefault(section, {})[name] = value
-    return Config(values, path)
+    return Config(values, path, referenced)
 
 
 def _read(path: Path, values: Values) -> None:
@@ -57,14 +66,22 @@ def _read(path: Path, values: Values) -> None:
     for header in parser.sections():
         section = header.strip().lower()
         options = values.setdefault("DEFAULT" if section == "default" else section, {})
-        options |= {name.replace("-", "_"): _unquote(value.strip()) for name, value in parser.items(header)}
+        options |= {name.replace("-", "_"): _plain(value) for name, value in parser.items(header)}
     if len(repeats := _POLICY_DIRS.findall(text)) > 1:
-        values.setdefault("oslo_policy", {})["policy_dirs"] = ",".join(repeats)
+        values.setdefault("oslo_policy", {})["policy_dirs"] = ",".join(map(_plain, repeats))
 
 
-def _unquote(value: str) -> str:
-    is_quoted = len(value) >= 2 and value[0] == value[-1] and value[0] in "'\""
-    return value[1:-1] if is_quoted else value
+def _plain(written: str) -> str:
+    """The value without its quotes, and without a comment after it."""
+    written = written.strip()
+    if quoted := _QUOTED.fullmatch(written):
+        return quoted[2]
+    value = _COMMENT.sub("", written)
+    if value != written and os.path.exists(written):  # an earlier release took the comment for part of a path
+        raise Misconfigured(
+            f"{written!r} exists under that whole name: put it in quotes, or rename it {value}"
+        )
+    return value
 
 
 def _substitute(value: str, section: str, values: Values, within: tuple[str, ...] = ()) -> str:

@@ -3,6 +3,7 @@
 import configparser
 import os
 import re
+from fnmatch import fnmatchcase
 
 from gnocchilite.config.loader import BOOLEANS, Config
 from gnocchilite.model.errors import Misconfigured
@@ -18,11 +19,12 @@ RENAMED = {
 _DRIVER_OPTIONS = "file_subdir_len s3_check_consistency_timeout swift_container_prefix_all"
 # These tune machinery that is not here, or count only with something that is refused. No names means all.
 UNNEEDED = {
-    "DEFAULT": "coordination_url parallel_operations log_options graceful_shutdown_timeout",
-    "api": "paste_config uwsgi_path operation_timeout refresh_timeout",
+    "DEFAULT": "coordination_url parallel_operations log_options graceful_shutdown_timeout host",
+    "api": "paste_config uwsgi_path operation_timeout refresh_timeout workers",
+    "indexer": "driver",
     "metricd": "greedy metric_reporting_delay processing_replicas cleanup_batch_size",
     "storage": f"{_DRIVER_OPTIONS} coordination_url aggregation_workers_number metric_reporting_delay",
-    "incoming": _DRIVER_OPTIONS,
+    "incoming": f"{_DRIVER_OPTIONS} s3_* swift_*",
     "oslo_policy": "enforce_scope policy_default_rule remote_content_type remote_timeout "
     "remote_ssl_verify_server_crt remote_ssl_ca_crt_file remote_ssl_client_crt_file "
     "remote_ssl_client_key_file",
@@ -48,9 +50,8 @@ _STOCK_SETTINGS = {"use", "paste.filter_factory", "paste.app_factory", "oslo_con
 
 
 def is_unneeded(section: str, name: str) -> bool:
-    return (section, name) in REFUSED or (
-        section in UNNEEDED and name in (UNNEEDED[section].split() or [name])
-    )
+    patterns = (UNNEEDED[section].split() or ["*"]) if section in UNNEEDED else []
+    return (section, name) in REFUSED or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def refuse_unsupported(config: Config) -> None:

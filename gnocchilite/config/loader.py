@@ -44,9 +44,13 @@ class Config:
     """Option values as text, by section and name. An empty value stands for the default."""
 
     def __init__(
-        self, values: Mapping[str, Mapping[str, Any]] | None = None, path: Path | None = None
+        self,
+        values: Mapping[str, Mapping[str, Any]] | None = None,
+        path: Path | None = None,
+        referenced: frozenset[str] = frozenset(),
     ) -> None:
         self.path = path
+        self.referenced = referenced  # the names that values refer to, which need not be options
         self.values = {
             section: {name: str(value) for name, value in options.items() if value not in (None, "")}
             for section, options in (values or {}).items()
@@ -67,7 +71,9 @@ class Config:
     def replace(self, section: str, **options: Any) -> "Config":
         """A copy in which these options are set, apart from those given as None."""
         changes = {name: value for name, value in options.items() if value is not None}
-        return Config({**self.values, section: {**self.values.get(section, {}), **changes}}, self.path)
+        return Config(
+            {**self.values, section: {**self.values.get(section, {}), **changes}}, self.path, self.referenced
+        )
 
     def resolve(self, name: str) -> Path:
         """A file that an option names, counted from the configuration file's folder."""

@@ -88,9 +88,15 @@ class Incoming(ABC):
     def upgrade(self) -> None:  # noqa: B027
         """Take over what an earlier format queued in another way. No other process may be running."""
 
-    def warnings(self) -> list[str]:
-        """Ways in which the server is set to lose what it confirmed."""
-        return []
+    def require_durable(self) -> None:  # noqa: B027
+        """Raises `Misconfigured` if the server is set to lose what it confirms."""
+
+    @abstractmethod
+    def owner(self) -> str | None:
+        """The installation that these sacks are marked with."""
+
+    @abstractmethod
+    def set_owner(self, installation: str) -> None: ...
 
     @abstractmethod
     def append(self, batches: Mapping[int, Batch]) -> None:
@@ -145,8 +151,14 @@ class TimedIncoming(Incoming):
     def upgrade(self) -> None:
         self._incoming.upgrade()
 
-    def warnings(self) -> list[str]:
-        return self._incoming.warnings()
+    def require_durable(self) -> None:
+        self._incoming.require_durable()
+
+    def owner(self) -> str | None:
+        return self._incoming.owner()
+
+    def set_owner(self, installation: str) -> None:
+        self._incoming.set_owner(installation)
 
     def append(self, batches: Mapping[int, Batch]) -> None:
         with timed("backend", "incoming"):

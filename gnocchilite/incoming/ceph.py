@@ -14,7 +14,7 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
@@ -29,6 +29,7 @@ from gnocchilite.incoming.ceph_watch import WATCHED_OBJECT, CephListener, Notifi
 T = TypeVar("T")
 
 _SACK = "gnocchilite.1.sack/{}"
+_OWNER = "gnocchilite.1.owner"
 _COUNTS = ("count/batches", "count/metrics", "count/measures")
 
 
@@ -92,6 +93,15 @@ class CephIncoming(Incoming):
                 with rados.WriteOpCtx() as operation:
                     _count(operation, [], 1)
                     ioctx.operate_write_op(operation, _SACK.format(sack))
+
+    def owner(self) -> str | None:
+        with self._pool.use() as ioctx, suppress(rados.ObjectNotFound):
+            return str(ioctx.read(_OWNER).decode()) or None
+        return None
+
+    def set_owner(self, installation: str) -> None:
+        with self._pool.use() as ioctx:
+            ioctx.write_full(_OWNER, installation.encode())
 
     def append(self, batches: Mapping[int, Batch]) -> None:
         with self._clock_lock:  # even if the clock steps back, this process's batches stay in order

@@ -15,6 +15,7 @@ from gnocchilite.model.errors import Unavailable
 
 _STREAM = b"gnocchilite:1:sack:%d"
 _COUNTS = b"gnocchilite:1:backlog"
+_OWNER = b"gnocchilite:1:owner"
 _POSITION = re.compile(r"\d+-\d+")
 _PING_AFTER_S = 30
 _NOTICES_PER_WAIT = 10_000
@@ -98,8 +99,16 @@ class RedisIncoming(Incoming):
         """A stream comes into being with its first batch."""
         self._server.refuse_gnocchi()
 
-    def warnings(self) -> list[str]:
-        return self._server.warnings()
+    def require_durable(self) -> None:
+        self._server.require_durable()
+
+    def owner(self) -> str | None:
+        with self._server.failures():
+            return (self._server.client.get(_OWNER) or b"").decode() or None
+
+    def set_owner(self, installation: str) -> None:
+        with self._server.failures():
+            self._server.client.set(_OWNER, installation)
 
     def append(self, batches: Mapping[int, Batch]) -> None:
         arguments: list[Any] = [self._channel, Notices.text(batches), int(self._notices.is_due(batches))]

@@ -5,6 +5,7 @@ import logging
 import socket
 import threading
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 from gnocchilite.backends import Backends
@@ -14,7 +15,7 @@ from gnocchilite.ingest.decode.statsd import Gatherer, Row
 from gnocchilite.ingest.sources import Source
 from gnocchilite.ingest.writer import Writer, summary
 from gnocchilite.model.access import AccessRules, Caller
-from gnocchilite.model.errors import Error, Invalid, Misconfigured, NotFound
+from gnocchilite.model.errors import Error, Invalid, Misconfigured, NotFound, Unavailable
 from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.model.resources import NewResource, resource_id_for
 
@@ -23,6 +24,7 @@ LOG = logging.getLogger(__name__)
 _MAX_DATAGRAM_BYTES = 65535
 _SOCKET_BUFFER_BYTES = 8 * 2**20  # the kernel caps it at net.core.rmem_max
 _STOP_CHECK_S = 0.5
+_ROWS_PER_WRITE = 50_000
 
 
 class Statsd:
@@ -33,7 +35,8 @@ class Statsd:
         self._caller = Caller(options.creator, roles=frozenset({"admin"}))
         self._gatherer = Gatherer(options.max_names, options.max_values)
         self._gathering = threading.Lock()
-        self._unstored: list[Row] = []
+        self._unstored: deque[list[Row]] = deque()  # writes, oldest first
+        self._rows_per_write = min(_ROWS_PER_WRITE, self._writer.max_metrics)
         try:
             resource_id_for(options.resource_id, options.creator)
         except Invalid as error:
@@ -76,17 +79,31 @@ class Statsd:
             LOG.warning("Ignored %d bad lines. The first: %s", bad_lines, interval.refused[0].cause)
         self._writer.report(self._caller, "refused", interval.refused)
         self._writer.report(self._caller, "skipped", interval.skipped)
-        rows, self._unstored = self._unstored + interval.rows, []
-        if not rows:
-            return
-        try:
-            self._store(rows)
-        except Error as error:
-            self._unstored = rows[-self._options.max_values :]
-            dropped = len(rows) - len(self._unstored)
+        step = self._rows_per_write
+        self._unstored += (interval.rows[at : at + step] for at in range(0, len(interval.rows), step))
+        if error := self._store_waiting():
+            kept, dropped = sum(map(len, self._unstored)), 0
+            while (excess := kept - dropped - self._options.max_values) > 0:
+                oldest = self._unstored.popleft()
+                dropped += min(excess, len(oldest))
+                if rest := oldest[excess:]:
+                    self._unstored.appendleft(rest)
             LOG.error(
-                "Keeping %d measures for the next flush, dropping %d: %s", len(self._unstored), dropped, error
+                "Keeping %d measures for the next flush, dropping %d: %s", kept - dropped, dropped, error
             )
+
+    def _store_waiting(self) -> Error | None:
+        """Writes that waited stay apart, so none grows past a limit, and one that fails holds up no other."""
+        waiting, self._unstored, failure = self._unstored, deque(), None
+        while waiting and not isinstance(failure, Unavailable):
+            rows = waiting.popleft()
+            try:
+                self._store(rows)
+            except Error as error:
+                self._unstored.append(rows)
+                failure = error
+        self._unstored += waiting
+        return failure
 
     def _flush_until(self, stop: threading.Event) -> None:
         delay_s = self._options.flush_delay

@@ -12,7 +12,16 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from gnocchilite.archive import Archive, Findings, Inspector, Layouts
+from gnocchilite.archive import (
+    MARKER_FOLDER,
+    Archive,
+    Findings,
+    Home,
+    Inspector,
+    Layouts,
+    read_home,
+    write_home,
+)
 from gnocchilite.backends import Backends
 from gnocchilite.config import Config
 from gnocchilite.config.folder import (
@@ -21,6 +30,7 @@ from gnocchilite.config.folder import (
     PARTIAL_BACKUP,
     STORAGE,
     locked,
+    make_private,
     move_backup_up,
     placed_in,
 )
@@ -70,15 +80,16 @@ class Backup:
         Layouts(self._archive).require_current_indexer()
         self._indexer.settings.put(_INSTALLATION_SETTING, secrets.token_hex(16), replace=False)
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise Misconfigured(f"cannot make the folder {self._folder}: {error.strerror}") from None
         with locked(self._folder):
             move_backup_up(self._folder)
             self._require_replaceable(overwrite)
+            make_private(self._folder)
             self._reuse_objects()
             with contextlib.closing(open_folder(self._partial)) as copy:
-                copy.prepare()
+                self._prepare(copy)
                 copied = self._copy_and_verify(copy)
             self._require_replaceable(overwrite)  # someone may have begun to serve it meanwhile
             sync_folder(str(self._partial))
@@ -86,6 +97,12 @@ class Backup:
             sync_folder(str(self._folder))
             move_backup_up(self._folder)
         return copied
+
+    def _prepare(self, copy: Backends) -> None:
+        """It gets this installation's marks, so that either of its stores can stand in for a lost one."""
+        copy.indexer.upgrade(1)
+        write_home(copy.indexer, Home(installation=read_home(self._indexer).installation))
+        copy.prepare(take_over=True)
 
     def _require_replaceable(self, overwrite: bool) -> None:
         folder = self._folder
@@ -173,7 +190,7 @@ class Backup:
             rows = snapshot.copy_to(copy.indexer.database, paced(self._say))
         copier.delete_all_but(names)
         for folder in self._partial.glob(f"{STORAGE}/*"):
-            if folder.name not in copier.folders():  # from before a change-sack-size
+            if folder.name not in (*copier.folders(), MARKER_FOLDER):  # from before a change-sack-size
                 shutil.rmtree(folder)
         installation = str(self._indexer.settings.get(_INSTALLATION_SETTING))
         versions = [pointers[number].version for number in sorted(pointers)]

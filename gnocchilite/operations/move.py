@@ -19,9 +19,11 @@ from gnocchilite.archive import (
     write_home,
 )
 from gnocchilite.config import Config
+from gnocchilite.heartbeat import alone
 from gnocchilite.indexer import Indexer
 from gnocchilite.model.errors import Damaged, Invalid, Misconfigured
 from gnocchilite.operations.copying import Copier
+from gnocchilite.ownership import Foreign, claim_store, put_marker
 from gnocchilite.storage import ObjectMissing, ObjectStore, open_store
 
 
@@ -42,7 +44,7 @@ class Mover:
         self._copier = Copier(archive, self._target, progress)
 
     def run(self) -> Moved:
-        with contextlib.closing(self._target):
+        with contextlib.closing(self._target), alone(self._indexer, "move-storage"):
             home = self._claim_target()
             self._copier.copy_most()
             began = time.monotonic()
@@ -53,24 +55,25 @@ class Mover:
         self._archive.catch_up()
         # A run that was killed may have left the pause on.
         home = replace(read_home(self._indexer), is_paused=False)
-        home = replace(home, installation=home.installation or secrets.token_hex(16))
         write_home(self._indexer, home)
         Layouts(self._archive).require_current_indexer()
+        self._target.require_durable()
         self._target.prepare()
-        for warning in self._target.warnings():
-            self._progress(f"Warning: {warning}")
         probe = secrets.token_hex(16)
-        _put_marker(self._archive.store, probe)
+        put_marker(self._archive.store, probe)
         markers = markers_in(self._target)
         self._archive.store.delete([f"{MARKER_FOLDER}/{probe}"])
         if probe in markers:
             raise Invalid("the archives are in that store already")
-        if home.installation not in markers and any(
-            any(self._target.listing(self._inspector.folder(sack))) for sack in self._sacks
-        ):
-            raise Invalid("that store holds the archives of another installation")
-        for store in (self._archive.store, self._target):
-            _put_marker(store, home.installation)
+        folders = map(self._inspector.folder, self._sacks)
+        try:
+            claim_store(
+                self._target,
+                home.installation,
+                lambda: any(any(self._target.listing(each)) for each in folders),
+            )
+        except Foreign:
+            raise Invalid("that store belongs to another installation") from None
         return home
 
     def _switch(self, home: Home) -> None:
@@ -79,7 +82,7 @@ class Mover:
             self._indexer.sacks.raise_all_epochs()
             self._copy_the_rest()
             marker = secrets.token_hex(16)
-            _put_marker(self._target, marker)
+            put_marker(self._target, marker)
             home = replace(home, marker=marker, options=self._options)
         finally:
             write_home(self._indexer, home)
@@ -100,7 +103,3 @@ def forget_options(indexer: Indexer, configured: ObjectStore) -> None:
             "and restart the service, before --finish."
         )
     write_home(indexer, replace(home, options=None))
-
-
-def _put_marker(store: ObjectStore, marker: str) -> None:
-    store.put(f"{MARKER_FOLDER}/{marker}", b"gnocchilite\n")

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gnocchilite.archive import Inspector
+from gnocchilite.archive import MARKER_FOLDER, Inspector
 from gnocchilite.backends import Backends
 from gnocchilite.config.folder import INCOMING, INDEX, STORAGE, locked, make_whole
 from gnocchilite.indexer import Indexer
@@ -57,11 +57,14 @@ def _opened(folder: Path) -> Iterator[Backends]:
         for path in folder.glob(f"{INDEX}*"):
             shutil.copyfile(path, scratch / path.name)
         _copy_files(folder / INCOMING, scratch / INCOMING)
-        (scratch / STORAGE).symlink_to(folder / STORAGE)
+        (scratch / STORAGE).mkdir()
+        for path in folder.absolute().glob(f"{STORAGE}/*"):
+            if path.name != MARKER_FOLDER:  # the copy gets marks of its own
+                (scratch / STORAGE / path.name).symlink_to(path)
         with contextlib.closing(open_folder(scratch)) as source:
             if source.indexer.members.live():
                 raise Conflict(f"{folder} is being served; stop that first, or restore a backup of it")
-            source.prepare()
+            source.prepare(take_over=True)
             if source.incoming.backlog(range(source.archive.layout.sacks)):
                 raise Conflict(f"{folder} has measures that are still queued; restore a backup of it")
             yield source

@@ -6,14 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 
 from gnocchilite.backends import DEFAULT_SACKS, Backends
-from gnocchilite.heartbeat import Heartbeat
+from gnocchilite.heartbeat import alone
 from gnocchilite.indexer import QUEUES_SETTING, Indexer
 from gnocchilite.indexer.sql.documents import FORMAT_SETTING
+from gnocchilite.model.errors import Conflict
 from gnocchilite.model.sacks import FORMAT, MAX_SACKS, UPGRADE
 
 Progress = Callable[[str], None]
-
-_HEARTBEAT_S = 10.0
 
 
 def _count_queues(backends: Backends, progress: Progress) -> None:
@@ -28,13 +27,15 @@ def _count_queues(backends: Backends, progress: Progress) -> None:
 _STEPS: tuple[Callable[[Backends, Progress], None], ...] = (_count_queues,)
 
 
-def upgrade(backends: Backends, progress: Progress, sacks: int = DEFAULT_SACKS) -> None:
+def upgrade(
+    backends: Backends, progress: Progress, sacks: int = DEFAULT_SACKS, *, take_over: bool = False
+) -> None:
     """Safe to repeat, to interrupt, and to run on several hosts at once. `sacks` counts the first time."""
-    backends.prepare(sacks)
+    backends.prepare(sacks, take_over=take_over)
     indexer = backends.indexer
     if indexer.format() == FORMAT:
         return
-    with _alone(indexer, progress):
+    with _in_turn(indexer, progress):
         if (format := indexer.format()) < FORMAT:
             progress(f"Upgrading from format {format} to {FORMAT}")
             for step in _STEPS:
@@ -44,19 +45,14 @@ def upgrade(backends: Backends, progress: Progress, sacks: int = DEFAULT_SACKS) 
 
 
 @contextlib.contextmanager
-def _alone(indexer: Indexer, progress: Progress) -> Iterator[None]:
+def _in_turn(indexer: Indexer, progress: Progress) -> Iterator[None]:
     """Wait for any other upgrade. Two that begin together both step back, each for a random time."""
-    while True:
-        heartbeat = Heartbeat(indexer, UPGRADE, _HEARTBEAT_S)
-        try:
-            rivals = [
-                each.id for each in heartbeat.beat() if each.role == UPGRADE and each.id != heartbeat.id
-            ]
-            if not rivals:
-                heartbeat.keep_beating()
-                yield
-                return
-        finally:
-            heartbeat.leave()
-        progress(f"Waiting for the upgrade {rivals[0]}")
-        time.sleep(random.uniform(1, 5))
+    with contextlib.ExitStack() as stack:
+        while True:
+            try:
+                stack.enter_context(alone(indexer, UPGRADE))
+                break
+            except Conflict as rival:
+                progress(f"Waiting, since {rival}")
+                time.sleep(random.uniform(1, 5))
+        yield

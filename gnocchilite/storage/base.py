@@ -40,9 +40,8 @@ class ObjectStore(ABC):
     def prepare(self) -> None:
         """Create the folder, bucket or container. Raises `Misconfigured` if it holds Gnocchi's data."""
 
-    def warnings(self) -> list[str]:
-        """Ways in which the server is set to lose what it confirmed."""
-        return []
+    def require_durable(self) -> None:  # noqa: B027
+        """Raises `Misconfigured` if the server is set to lose what it confirms."""
 
     @abstractmethod
     def put(self, name: str, data: bytes) -> None:

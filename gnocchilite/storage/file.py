@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from operator import itemgetter
+from typing import BinaryIO
 
 from gnocchilite.clients import held_by_gnocchi
 from gnocchilite.config.drivers import DriverOptions
+from gnocchilite.config.folder import make_private_folder
 from gnocchilite.model.errors import Unavailable
 from gnocchilite.storage.base import Listed, ObjectMissing, ObjectStore, Range
 
@@ -17,11 +19,12 @@ _GNOCCHI_FILES = ("tmp/gnocchi-config", "tmp/gnocchi-storage-config")
 
 
 def prepare_folder(path: str) -> None:
-    """Create a driver's folder durably, unless it is Gnocchi's."""
+    """Create a driver's folder durably and make it private, unless it is Gnocchi's."""
     if any(os.path.exists(f"{path}/{name}") for name in _GNOCCHI_FILES):
         raise held_by_gnocchi(f"The folder {path}", "file_basepath")
-    if not os.path.isdir(path):
-        os.makedirs(path, exist_ok=True)
+    is_new = not os.path.isdir(path)
+    make_private_folder(path)
+    if is_new:
         sync_folder(os.path.dirname(path))
 
 
@@ -31,6 +34,26 @@ def sync_folder(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def _begin_partial(path: str) -> Iterator[BinaryIO]:
+    """An empty file, whose lock tells `discard_partial` that its writer lives."""
+    while True:
+        with open(path, "ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # Before the lock was ours, a sweep may have deleted the file, or a rival may have renamed it.
+            if _is_at(file, path):
+                if file.seek(0, os.SEEK_END):
+                    file.truncate(0)
+                yield file
+                return
+
+
+def _is_at(file: BinaryIO, path: str) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+    return False
 
 
 class FileStore(ObjectStore):
@@ -50,13 +73,12 @@ class FileStore(ObjectStore):
         folder, partial = os.path.dirname(path), path + _PARTIAL
         with self._failures():
             if folder not in self._synced_folders or not os.path.isdir(folder):
-                with suppress(FileExistsError):
-                    os.mkdir(folder)
+                self._require_root()
+                make_private_folder(folder)
                 sync_folder(self._root)
                 self._synced_folders.add(folder)
             try:
-                with open(partial, "wb") as file:
-                    fcntl.flock(file, fcntl.LOCK_EX)  # tells discard_partial that the writer lives
+                with _begin_partial(partial) as file:
                     file.write(data)
                     file.flush()
                     os.fsync(file.fileno())
@@ -105,7 +127,8 @@ class FileStore(ObjectStore):
                     path = f"{self._root}/{name}"
                     with suppress(FileNotFoundError, BlockingIOError), open(path, "r+b") as file:
                         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        os.unlink(path)
+                        if _is_at(file, path):
+                            os.unlink(path)
 
     def close(self) -> None:
         """No file stays open between calls."""

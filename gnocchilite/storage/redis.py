@@ -26,8 +26,8 @@ class RedisStore(ObjectStore):
     def prepare(self) -> None:
         self._server.refuse_gnocchi()
 
-    def warnings(self) -> list[str]:
-        return self._server.warnings()
+    def require_durable(self) -> None:
+        self._server.require_durable()
 
     def put(self, name: str, data: bytes) -> None:
         self._server.run(_PUT, [_OBJECT + name, _folder_key(name)], [name, data], keep=True)

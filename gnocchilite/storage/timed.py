@@ -13,8 +13,8 @@ class TimedStore(ObjectStore):
     def prepare(self) -> None:
         self._store.prepare()
 
-    def warnings(self) -> list[str]:
-        return self._store.warnings()
+    def require_durable(self) -> None:
+        self._store.require_durable()
 
     def put(self, name: str, data: bytes) -> None:
         with timed("backend", "storage"):

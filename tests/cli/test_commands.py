@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
 from gnocchilite import __version__
 from gnocchilite.cli import build_parser
-from tests.harness import COMMAND, Service
+from tests.harness import COMMAND, Api, Service, write_config
 from tests.servers import free_port
 
 pytestmark = pytest.mark.slow
@@ -19,6 +21,8 @@ def only_line(result):
 
 def test_version_and_help():
     assert subprocess.check_output([COMMAND, "--version"], text=True) == f"gnocchilite {__version__}\n"
+    assert __version__ == version("gnocchilite")
+    assert f"\n## {__version__}\n" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
     assert {"serve", "upgrade", "api", "metricd"} <= set(build_parser().format_help().split())
 
 
@@ -59,10 +63,25 @@ def test_a_mistyped_data_folder_is_not_created(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-def test_other_commands_find_the_data_that_serve_made(tmp_path):
-    (tmp_path / "gnocchilite-data").mkdir()
-    subprocess.run([COMMAND, "upgrade"], check=True, cwd=tmp_path)
+def test_every_command_works_with_only_a_data_folder_and_a_file_that_names_no_store(tmp_path):
+    service = Service(tmp_path)
+    write_config(service.config_file, {"api": {"port": service.port}})
+    assert "gnocchilite upgrade" in only_line(service.run("api"))
+    subprocess.run(service.command("upgrade"), check=True, cwd=tmp_path)
     assert (tmp_path / "gnocchilite-data/index.db").exists()
+    with service:  # from another working folder
+        metric = service.ok("POST", "/v1/metric", {"archive_policy_name": "low"})["id"]
+        service.ok("POST", f"/v1/metric/{metric}/measures", [{"timestamp": 0, "value": 7}])
+        service.drain()
+        assert [row[2] for row in service.ok("GET", f"/v1/metric/{metric}/measures")] == [7]
+
+
+def test_a_file_that_names_a_store_but_no_indexer_gets_none_by_accident(tmp_path):
+    config = write_config(tmp_path / "my.conf", {"storage": {"file_basepath": tmp_path / "storage"}})
+    run = subprocess.run(
+        [COMMAND, "upgrade", "--config-file", config], capture_output=True, text=True, cwd=tmp_path
+    )
+    assert "[indexer] url is not set" in only_line(run)
 
 
 def test_upgrade_can_be_repeated_and_logs_notices(tmp_path):
@@ -84,6 +103,7 @@ def test_upgrade_can_be_repeated_and_logs_notices(tmp_path):
     ],
 )
 def test_libraries_load_only_where_they_are_used(tmp_path, monkeypatch, program, unwanted):
+    Api(tmp_path).close()
     monkeypatch.setenv("GNOCCHILITE_CONFIG_FILE", str(Service(tmp_path).config_file))
     listing = subprocess.check_output([sys.executable, "-c", f"{program}\nimport sys; print(*sys.modules)"])
     assert unwanted.isdisjoint(listing.decode().split())

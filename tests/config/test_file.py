@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gnocchilite.config import Config, load_config, reference
+from gnocchilite.config import load_config, reference
 from gnocchilite.config.api import ApiOptions, AuthOptions, CorsOptions, ServerOptions
 from gnocchilite.config.catalogue import SECTIONS, review
 from gnocchilite.config.gnocchi import UNNEEDED
@@ -41,6 +41,8 @@ def load(tmp_path):
         CLEAN.replace("auth_mode =", "; a comment\n# another\nauth-mode:"),
         CLEAN.replace("http://a,http://b", "\n  http://a,\n  http://b"),
         CLEAN.replace("9000", "1") + "[api]\nport = 9000\n",
+        CLEAN.replace("\n", "  # a comment\n"),
+        CLEAN.replace("9000", '"9000"\t; it\'s "fixed"').replace("a,http", "a,  #first\n  http"),
         "[DEFAULT]\nbase = 90\n" + CLEAN.replace("9000", "${base}00"),
     ],
 )
@@ -59,11 +61,14 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, content):
         ("pa$$word", "pa$word"),
         ("pa$word#1", "pa$word#1"),
         ("$value", "$value"),
+        ("#secret", "#secret"),
+        ("# none yet", None),
+        ("'a # b'  # quoted", "a # b"),
     ],
 )
 def test_references_to_other_options(load, written, meant):
     config = load(f"[here]\nother = one\nvalue = {written}\n[far]\naway = two")
-    assert config.values["here"]["value"] == meant
+    assert config.values["here"].get("value") == meant
 
 
 @pytest.mark.parametrize(
@@ -97,18 +102,48 @@ def test_the_environment_names_the_file_which_must_exist(tmp_path, monkeypatch):
         load_config()
 
 
-def test_options_without_effect_get_a_notice():
-    values = {
-        "DEFAULT": {"coordination_url": "redis://"},
-        "api": {"max_limt": 5, "port": 1},
-        "cors": {"max_limit": 5},
-        "keystone_authtoken": {"username": "x"},
-    }
-    assert review(Config(values)) == [
+def test_options_without_effect_get_a_notice(load):
+    config = load(
+        "[DEFAULT]\ncoordination_url = redis://$port\nport = 1\ntransport_url = x\n"
+        "[incoming]\ns3_region_name = x\n"
+        "[keystone_authtoken]\nusername = x\n[oslo_reports]\nlog_dir = x\n[cache]\nhost = x"
+    )
+    assert review(config) == [
         "[DEFAULT] coordination_url is a Gnocchi option that is not needed here, and is ignored",
-        "[api] max_limt is not a known option, and is ignored; did you mean [api] max_limit?",
-        "[cors] max_limit is not a known option, and is ignored; did you mean [api] max_limit?",
+        "[DEFAULT] transport_url is not a known option, and is ignored",
+        "[incoming] s3_region_name is a Gnocchi option that is not needed here, and is ignored",
+        "[oslo_reports] log_dir is not a known option, and is ignored",
+        "[cache] host is not a known option, and is ignored",
     ]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        *((f"[api]\n{name}", "[api] password_file") for name in ("pasword_file", "passwd_file", "password")),
+        *(
+            (f"[{section}]\npassword_file", "[api] password_file")
+            for section in ("DEFAULT", "auth", "aip", "apis")
+        ),
+        ("[auth]\npasswords_file", "[api] password_file"),
+        ("[api]\nprot", "[api] port"),
+        ("[storage]\nurl", "[indexer] url"),
+        ("[storgae]\ndriver", "[storage] driver"),
+        ("[oslo-policy]\npolicy_file", "[oslo_policy] policy_file"),
+        ("[keystone_auth_token]\nusername", "[keystone_authtoken] username"),
+        ("[defaults]\ndebug", "[DEFAULT] debug"),
+    ],
+)
+def test_a_near_miss_of_a_name_stops_the_command(load, written, meant):
+    with pytest.raises(Misconfigured, match=re.escape(f"did you mean {meant}?")):
+        review(load(f"{written} = x"))
+
+
+def test_a_folder_that_was_made_with_a_comment_in_its_name_is_not_abandoned(load, tmp_path):
+    (folder := tmp_path / "data  # fast disk").mkdir()
+    with pytest.raises(Misconfigured, match="put it in quotes"):
+        load(f"[storage]\nfile_basepath = {folder}")
+    assert load(f'[storage]\nfile_basepath = "{folder}"').values["storage"]["file_basepath"] == str(folder)
 
 
 def test_no_option_in_use_is_called_unneeded():

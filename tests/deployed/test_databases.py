@@ -1,6 +1,7 @@
 """What a pooler and a cluster change. The indexer's own tests run on them too, and on MySQL."""
 
 import threading
+import time
 from contextlib import closing, contextmanager
 
 import psycopg
@@ -9,7 +10,10 @@ from sqlalchemy import text
 
 from gnocchilite.config import Config
 from gnocchilite.importer.database import GnocchiDatabase
+from gnocchilite.indexer.sql.database import Database
+from gnocchilite.indexer.sql.engines import parse_url
 from gnocchilite.indexer.sql.schema import sacks
+from gnocchilite.model.errors import Unavailable
 from gnocchilite.model.filters import Compare
 from gnocchilite.model.resource_types import Attribute, ResourceType
 from tests.harness import Api
@@ -132,3 +136,20 @@ def test_mysql_compares_attributes_by_code_point(mysql):
         for each in texts:
             found = indexer.resources.search("note", Compare(">=", "text", each))
             assert {resource.attributes["text"] for resource in found} == {t for t in texts if t >= each}
+
+
+def test_a_host_that_goes_silent_before_its_commit_does_not_hold_up_mysql(mysql):
+    url = parse_url(mysql.new_database())
+    with connect(url.render_as_string(hide_password=False)) as indexer, closing(Database(url, 1)) as silent:
+        indexer.upgrade(4)
+        session = silent.transact(lambda connection: connection.scalar(text("SELECT connection_id()")))
+        time.sleep(2)
+        assert silent.fetch(text("SELECT connection_id()")) == [(session,)]  # a resting one stays open
+
+        def lock_and_go_silent(connection):
+            connection.execute(sacks.update().values(epoch=100))
+            indexer.database.execute(sacks.update().values(epoch=sacks.c.epoch + 1))
+
+        with pytest.raises(Unavailable):
+            silent.transact(lock_and_go_silent)
+        assert indexer.sacks.pointers([0])[0].epoch == 1

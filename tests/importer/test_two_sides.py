@@ -1,12 +1,12 @@
 """What a repeat run may change, and what it must leave. One real Gnocchi database serves each test."""
 
-import fcntl
 import subprocess
 import time
 
 import psycopg
 import pytest
 
+from gnocchilite.heartbeat import alone
 from gnocchilite.indexer.imported import Imported
 from gnocchilite.model.errors import Unavailable
 from tests.harness import COMMAND
@@ -173,13 +173,10 @@ def test_a_run_that_stops_at_any_record_is_completed_by_the_next(
     assert assert_same(gnocchi, api) > 1000
 
 
-def test_a_wrong_source_or_a_second_run_changes_nothing(
-    gnocchi, run_import, api, start_gnocchi, postgresql, tmp_path
-):
+def test_a_wrong_source_or_a_second_run_changes_nothing(gnocchi, run_import, api, start_gnocchi, postgresql):
     measured_server(gnocchi, "a")
     run_import(gnocchi)
-    with open(tmp_path / "gnocchilite.conf") as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
+    with alone(api.backends.indexer, "import"):
         assert "another import" in run_import(gnocchi, status=1)
     other = start_gnocchi()
     assert "can follow only one Gnocchi" in run_import(other, status=1)

@@ -2,14 +2,15 @@
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 
+from gnocchilite.backends import Backends
 from gnocchilite.config import Config
-from gnocchilite.incoming import open_incoming
-from gnocchilite.model.errors import Unavailable
+from gnocchilite.model.errors import Misconfigured, Unavailable
 from gnocchilite.storage import Range, open_store
+from tests.harness import Api, local_options
 from tests.incoming.batches import make_batch, payloads, prepared_incoming, receipts
 from tests.servers import Redis, Sentinel, free_port, require_program, wait_until
 
@@ -44,8 +45,11 @@ def test_passwords_and_a_user_with_few_rights():
         address = f"127.0.0.1:{server.port}"
         assert_works(f"redis://:p%40ss@{address}")
         assert_works(f"redis://metrics:secret@{address}?db=1")
-        with connect(f"redis://metrics:secret@{address}") as incoming:
-            assert "refuses INFO" in incoming.warnings()[0]
+        with (
+            connect(f"redis://metrics:secret@{address}") as incoming,
+            pytest.raises(Misconfigured, match=r"\+info"),
+        ):
+            incoming.require_durable()
         with pytest.raises(Unavailable, match="password") as caught:
             connect(f"redis://:hunter2@{address}")
         assert "hunter2" not in str(caught.value)
@@ -159,14 +163,21 @@ def test_a_full_server_refuses_a_request_whole_and_still_lets_us_make_room():
     ("settings", "advice"),
     [
         ("--appendfsync always --maxmemory 1gb --maxmemory-policy volatile-lru", []),
-        ("--appendfsync everysec", ["appendfsync always"]),
+        ("--appendfsync everysec", []),
+        ("--rename-command CONFIG hidden", []),
+        ("--rename-command CONFIG hidden --appendonly no", ["appendonly yes"]),
+        ("--appendfsync no", ["appendfsync always"]),
+        ("--no-appendfsync-on-rewrite yes", ["no-appendfsync-on-rewrite no"]),
         ("--appendonly no --maxmemory 1gb --maxmemory-policy allkeys-lru", ["appendonly yes", "noeviction"]),
     ],
 )
-def test_settings_that_lose_data_are_warned_of(settings, advice):
+def test_settings_that_lose_data_are_refused_unless_the_loss_is_accepted(settings, advice, tmp_path):
     with Redis(*settings.split()) as server:
-        config = Config({"storage": {"driver": "redis", "redis_url": server.url}})
-        warnings = open_incoming(config).warnings()
-        assert open_store(config).warnings() == warnings
-    assert len(warnings) == len(advice)
-    assert all(words in warning for words, warning in zip(advice, warnings, strict=True))
+        for section in ("incoming", "storage"):
+            options = {"driver": "redis", "redis_url": server.url}
+            with closing(Api(tmp_path / section, {section: options | {"redis_accept_loss": True}})):
+                backends = Backends(Config(local_options(tmp_path / section, {section: options})))
+            for start in (backends.prepare, backends.require_ready):
+                with pytest.raises(Misconfigured, match=".*".join(advice)) if advice else nullcontext():
+                    start()
+            backends.close()

@@ -1,7 +1,7 @@
 """A new PostgreSQL database has no statistics, and its planner guesses."""
 
 import pytest
-from sqlalchemy import event
+from sqlalchemy import event, text
 
 from gnocchilite.model.metrics import NewMetric
 from tests.indexer.support import connect, new_resource, numbered_id
@@ -23,3 +23,8 @@ def test_finding_metrics_by_name_reads_a_few_pages_for_each(postgresql):
             explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}"
             [explained] = connection.exec_driver_sql(explain, parameters).scalar()
     assert explained["Plan"]["Shared Hit Blocks"] < 20 * 2000
+
+
+def test_commits_are_synced_whatever_the_session_s_default(postgresql):
+    with connect(postgresql.new_database() + "?options=-csynchronous_commit%3Doff") as indexer:
+        assert indexer.database.fetch(text("SHOW synchronous_commit")) == [("on",)]

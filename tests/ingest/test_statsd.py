@@ -1,3 +1,4 @@
+import contextlib
 import math
 import re
 import socket
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from gnocchilite.ingest.decode.statsd import BAD_LINES, Gatherer
 from gnocchilite.ingest.statsd import Statsd
 from gnocchilite.model.errors import Unavailable
-from tests.harness import Service, wait_until
+from tests.harness import Api, Service, wait_until
 from tests.ingest.support import by_the_second, stored_by_name
 
 
@@ -43,6 +44,11 @@ def test_samples_may_share_a_name():
     assert sorted(gatherer.end_interval(9).rows) == [("page|c", 9, 4), ("page|ms", 5, 31)]
 
 
+def test_a_sign_changes_a_gauge_only_in_plain_statsd():
+    rows = interval(Gatherer(9, 9), b"cold:-5|g|#room:a\ncold:-5|g|#room:a\nplain:-5|g\nplain:-5|g|@1")
+    assert rows == [("cold@room=a|g", 200, -5), ("plain|g", 200, -10)]
+
+
 def test_what_dogstatsd_adds():
     lines = [
         "c:1:2|c|@0.5|#k:v|c:5e5e|e:it-false|card:low",
@@ -62,7 +68,7 @@ def test_what_dogstatsd_adds():
         ("db@k=v|sc", 200, 2),
         ("d|d", 100, 7),
         ("d|d", 101, 8),
-        ("g|g", 200, 6),
+        ("g|g", 200, 1),
         ("low|g", 9 * 10**9, -4),
         ("old|c", 9 * 10**9, 5),
         ("s|s", 200, 1),
@@ -119,19 +125,23 @@ def test_any_datagram_gives_finite_measures(datagram):
     assert all(math.isfinite(row.value) for row in interval(Gatherer(10, 10), datagram))
 
 
-def test_measures_wait_out_an_outage(api, monkeypatch):
+def test_the_newest_measures_wait_out_an_outage_although_no_write_may_hold_them_all(tmp_path, monkeypatch):
     def refuse(batches):
         raise Unavailable("down")
 
-    statsd = Statsd(api.backends)
-    statsd.prepare()
-    with monkeypatch.context() as outage:
-        outage.setattr(api.backends.incoming, "append", refuse)
-        statsd.receive(b"a:1|c")
+    options = {"api": {"max_metrics_per_write": 3}, "statsd": {"max_values": 7}}
+    with contextlib.closing(Api(tmp_path, options)) as api:
+        by_the_second(api)
+        statsd = Statsd(api.backends)
+        statsd.prepare()
+        with monkeypatch.context() as outage:
+            outage.setattr(api.backends.incoming, "append", refuse)
+            for names in ("abcd", "efgh"):
+                statsd.receive("\n".join(f"{name}:1|c" for name in names).encode())
+                statsd.flush()
+        statsd.receive(b"h:2|c")
         statsd.flush()
-    statsd.receive(b"a:2|c")
-    statsd.flush()
-    assert totals(api) == {"a|c": 3}
+        assert totals(api) == {f"{name}|c": 1 for name in "bcdefg"} | {"a|c": 0, "h|c": 3}
 
 
 def test_a_name_that_no_rule_matches_costs_no_other(api, caplog):

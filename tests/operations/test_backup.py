@@ -11,8 +11,8 @@ import pytest
 
 from gnocchilite.archive import Archive, Inspector, Tuning
 from gnocchilite.backends import Backends
-from gnocchilite.cli.command import with_data_dir
 from gnocchilite.config import Config, load_config
+from gnocchilite.config.folder import with_data_dir
 from gnocchilite.heartbeat import Heartbeat
 from gnocchilite.indexer.sql import schema
 from gnocchilite.model.errors import Conflict, Damaged, Invalid, Misconfigured
@@ -74,7 +74,7 @@ def held(folder, metrics):
 
 
 def objects(folder):
-    return {path.relative_to(folder): path.stat().st_ino for path in folder.glob("storage/*/*")}
+    return {path.relative_to(folder): path.stat().st_ino for path in folder.glob("storage/s*/*")}
 
 
 def rows(api):

@@ -5,12 +5,14 @@ import re
 import shutil
 import signal
 import threading
+from unittest.mock import Mock
 
 import pytest
 
 from gnocchilite.archive.placement import read_home
 from gnocchilite.cli.move_storage import move_storage
-from gnocchilite.model.errors import Damaged, Invalid, Misconfigured, Unavailable
+from gnocchilite.heartbeat import alone
+from gnocchilite.model.errors import Conflict, Damaged, Invalid, Misconfigured, Unavailable
 from gnocchilite.operations import move
 from gnocchilite.storage.file import FileStore
 from tests.harness import Api, Service, wait_until, write_config
@@ -53,16 +55,21 @@ def test_a_misspelt_option_of_the_new_store_is_refused(api, tmp_path, run_comman
     assert not (tmp_path / "new").exists()
 
 
-def test_followers_get_absolute_paths_and_the_operator_the_new_store_s_warnings(
-    api, tmp_path, run_command, monkeypatch, capsys
-):
+def test_followers_get_absolute_paths(api, tmp_path, run_command, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(FileStore, "warnings", lambda _: ["it forgets on a restart"])
     assert run_command(folder("new") | {"ceph_keyring": "key"}) == 0
     assert read_home(api.backends.indexer).options == folder(tmp_path / "new") | {
         "ceph_keyring": str(tmp_path / "key")
     }
-    assert "Warning: it forgets on a restart" in capsys.readouterr().out
+
+
+def test_a_store_that_would_lose_the_archives_and_a_second_move_are_refused(api, tmp_path, monkeypatch):
+    with alone(api.backends.indexer, "move-storage"), pytest.raises(Conflict, match="another move-storage"):
+        move_to(api, tmp_path / "new")
+    monkeypatch.setattr(FileStore, "require_durable", Mock(side_effect=Misconfigured("it forgets")))
+    with pytest.raises(Misconfigured, match="it forgets"):
+        move_to(api, tmp_path / "new")
+    assert not (tmp_path / "new").exists()
 
 
 def test_sigterm_lifts_the_pause(api, tmp_path, run_command, monkeypatch):

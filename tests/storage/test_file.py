@@ -40,3 +40,22 @@ def test_partial_files_are_hidden_and_discarded_once_their_writer_is_gone(store,
         assert list(store.listing("a")) == [Listed("a/first", 1)]
         store.discard_partial("a")
     assert sorted(os.listdir(tmp_path / "a")) == ["first", "live.partial"]
+
+
+def test_a_sweep_just_after_a_writer_opened_its_file_costs_nothing(store, monkeypatch):
+    flock = fcntl.flock
+
+    def sweep_first(file, operation):
+        monkeypatch.setattr(fcntl, "flock", flock)
+        store.discard_partial("a")
+        flock(file, operation)
+
+    monkeypatch.setattr(fcntl, "flock", sweep_first)
+    store.put("a/second", b"22")
+    assert sorted(store.listing("a")) == [Listed("a/first", 1), Listed("a/second", 2)]
+
+
+def test_what_a_dead_writer_left_is_no_part_of_the_next_object(store, tmp_path):
+    (tmp_path / "a/second.partial").write_bytes(b"half")
+    store.put("a/second", b"22")
+    assert (tmp_path / "a/second").read_bytes() == b"22"

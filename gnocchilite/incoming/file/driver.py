@@ -7,14 +7,16 @@ import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from gnocchilite.clients.per_process import PerProcess
 from gnocchilite.config.drivers import DriverOptions
+from gnocchilite.config.folder import make_private_folder
 from gnocchilite.incoming.base import Backlog, Batch, Incoming, Listener, Notices, Queued, Receipt
 from gnocchilite.incoming.file.drain import drain
 from gnocchilite.incoming.file.log import POSITION_MARK, Log
 from gnocchilite.model.errors import Unavailable
-from gnocchilite.storage.file import prepare_folder
+from gnocchilite.storage.file import prepare_folder, sync_folder
 
 
 class FileIncoming(Incoming):
@@ -36,12 +38,27 @@ class FileIncoming(Incoming):
     def prepare(self, sacks: int) -> None:
         with self._failures():
             prepare_folder(self._root)
-            os.makedirs(self._doorbells, exist_ok=True)
+            make_private_folder(self._doorbells)
             Log.create(self._folder)
 
     def upgrade(self) -> None:
         with self._failures():
             drain(f"{self._root}/incoming.db", self._log.get())
+
+    def owner(self) -> str | None:
+        with self._failures():
+            self._log.get()  # a queue that is not there is an outage
+            with suppress(FileNotFoundError), open(f"{self._root}/incoming.owner") as file:
+                return file.read().strip() or None
+        return None
+
+    def set_owner(self, installation: str) -> None:
+        with self._failures():
+            # It is written over in place, since an empty file counts as no mark.
+            with open(f"{self._root}/incoming.owner", "w", opener=partial(os.open, mode=0o600)) as file:
+                print(installation, file=file, flush=True)
+                os.fsync(file.fileno())
+            sync_folder(self._root)
 
     def append(self, batches: Mapping[int, Batch]) -> None:
         if not batches:

@@ -18,6 +18,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gnocchilite.config.folder import make_private_folder
 from gnocchilite.incoming.base import Backlog, Batch, Queued, Receipt
 from gnocchilite.incoming.file.log_file import (
     APPENDED,
@@ -58,7 +59,7 @@ class Log:
 
     @staticmethod
     def create(folder: str) -> None:
-        os.makedirs(folder, exist_ok=True)
+        make_private_folder(folder)
         sync_folder(os.path.dirname(folder))
         with open(f"{folder}/lock", "ab") as lock:
             if not _numbers(folder):

@@ -13,7 +13,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from gnocchilite import telemetry
 from gnocchilite.indexer.sql import checkpoints
 from gnocchilite.indexer.sql.dialects import encode_list
-from gnocchilite.indexer.sql.engines import begin, describe, is_stale, make_engine
+from gnocchilite.indexer.sql.engines import begin, describe, end, is_stale, make_engine
 from gnocchilite.model.errors import Error, Unavailable
 
 T = TypeVar("T")
@@ -80,10 +80,10 @@ class Database:
             begin(connection)
             try:
                 result = work(connection)
-                connection.exec_driver_sql("COMMIT")
+                end(connection, "COMMIT")
             except BaseException as error:
                 if not (connection.invalidated or _may_not_answer(error)):
-                    connection.exec_driver_sql("ROLLBACK")
+                    end(connection, "ROLLBACK")
                 raise
             return result
 

@@ -6,7 +6,7 @@ import select
 import sqlite3
 import time
 from collections.abc import Generator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DisconnectionError
@@ -40,7 +40,8 @@ _SNAPSHOT = {
 class _Session(NamedTuple):
     connection: Any
     socket: int | None
-    begin: str  # starts a transaction that writes
+    begin: tuple[str, ...]  # start a transaction that writes
+    after: tuple[str, ...] = ()  # follow its COMMIT or ROLLBACK
 
 
 def parse_url(text: str) -> URL:
@@ -97,7 +98,7 @@ def make_engine(url: URL, timeout_s: float) -> Engine:
             session = connect(args, dict(options), timeout_s)
         except TypeError as error:
             raise Misconfigured(f"[indexer] url: a parameter is wrong: {error}") from None
-        record.info.update(pid=os.getpid(), socket=session.socket, begin=session.begin)
+        record.info.update(pid=os.getpid(), socket=session.socket, begin=session.begin, after=session.after)
         return session.connection
 
     event.listen(engine, "checkout", _refuse_if_stale)
@@ -108,7 +109,13 @@ def make_engine(url: URL, timeout_s: float) -> Engine:
 
 
 def begin(connection: Connection) -> None:
-    connection.exec_driver_sql(connection.info["begin"])
+    for statement in connection.info["begin"]:
+        connection.exec_driver_sql(statement)
+
+
+def end(connection: Connection, verb: Literal["COMMIT", "ROLLBACK"]) -> None:
+    for statement in (verb, *connection.info["after"]):
+        connection.exec_driver_sql(statement)
 
 
 def begin_snapshot(connection: Connection) -> None:
@@ -157,7 +164,7 @@ def _connect_sqlite(args: list[Any], options: dict[str, Any], timeout_s: float) 
     # SQLite's own `lower` knows only ASCII.
     connection.create_function("unicode_lower", 1, lambda text: text and text.lower(), deterministic=True)
     # SQLite cannot wait for the write lock once a transaction has begun to read.
-    return _Session(connection, None, "BEGIN IMMEDIATE")
+    return _Session(connection, None, ("BEGIN IMMEDIATE",))
 
 
 def _connect_postgresql(args: list[Any], options: dict[str, Any], timeout_s: float) -> _Session:
@@ -190,7 +197,7 @@ def _connect_postgresql(args: list[Any], options: dict[str, Any], timeout_s: flo
     }
     connection = Timed.connect(*args, **defaults | options, autocommit=True, client_encoding="utf8")
     timeout_ms = math.ceil(timeout_s * 1000)
-    settings = (
+    settings: tuple[str, ...] = (
         f"statement_timeout = {timeout_ms}",
         f"idle_in_transaction_session_timeout = {timeout_ms}",  # a frozen client must not keep its locks
         # Our tables stay in memory, where an index beats a scan, and compiling outlasts any query.
@@ -200,14 +207,19 @@ def _connect_postgresql(args: list[Any], options: dict[str, Any], timeout_s: flo
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
     # A pooler such as PgBouncer makes up a process id. It lends each transaction any of its sessions,
     # so a setting or a prepared statement would be missing from the next one, and reach other clients.
-    if connection.execute("SELECT pg_backend_pid()").fetchall() != [(connection.info.backend_pid,)]:
+    [(pid, commits)] = connection.execute(
+        "SELECT pg_backend_pid(), current_setting('synchronous_commit')"
+    ).fetchall()
+    if commits == "off":  # measures leave the queue once a commit is confirmed
+        settings += ("synchronous_commit = on",)
+    if pid != connection.info.backend_pid:
         connection.prepare_threshold = None
         begin += "".join(f"; SET LOCAL {setting}" for setting in settings)
     else:
         connection.execute(
             f"SET {'; SET '.join(settings)}; SET default_transaction_isolation = 'read committed'"
         )
-    return _Session(connection, connection.fileno(), begin)
+    return _Session(connection, connection.fileno(), (begin,))
 
 
 def _connect_mysql(args: list[Any], options: dict[str, Any], timeout_s: float) -> _Session:
@@ -232,7 +244,12 @@ def _connect_mysql(args: list[Any], options: dict[str, Any], timeout_s: float) -
         # A Galera node may lag. This makes each statement wait for all that the cluster had committed.
         if cursor.execute("SHOW VARIABLES WHERE variable_name = 'wsrep_on' AND value = 'ON'"):
             cursor.execute("SET wsrep_sync_wait = @@wsrep_sync_wait | 7")
-    return _Session(connection, connection._sock.fileno(), "BEGIN")
+    if is_mariadb:
+        return _Session(connection, connection._sock.fileno(), ("BEGIN",))
+    # MySQL has no limit for an idle transaction, so a silent client would keep its locks for eight hours.
+    # The limit for idle connections stands in for one, but must not close those that rest in the pool.
+    begin = (f"SET wait_timeout = {whole_s}", "BEGIN")
+    return _Session(connection, connection._sock.fileno(), begin, ("SET wait_timeout = DEFAULT",))
 
 
 def mysql_collation(is_mariadb: bool) -> str:

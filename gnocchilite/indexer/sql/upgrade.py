@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, column, exc, inspect, select, table, text
 
+from gnocchilite.config.folder import make_private
 from gnocchilite.indexer.coordination.members import refuse_older_processes
 from gnocchilite.indexer.coordination.sacks import sack_rows
 from gnocchilite.indexer.metrics.policies import insert_policy
@@ -56,7 +58,7 @@ def stored_revision(connection: Connection) -> str | None:
 def upgrade(database: Database, sacks: int, default_methods: Iterable[str]) -> None:
     """Safe to repeat, to interrupt, and to run on several hosts at once."""
     if database.backend == "sqlite":
-        _make_folder(database.url)
+        _make_private_file(database.url)
     revision = database.run(stored_revision)
     if revision == schema.REVISION and database.fetch(select(schema.sacks.c.sack).limit(1)):
         return
@@ -80,12 +82,19 @@ def upgrade(database: Database, sacks: int, default_methods: Iterable[str]) -> N
         patient.close()
 
 
-def _make_folder(url: URL) -> None:
-    folder = Path(str(url.database)).parent
+def _make_private_file(url: URL) -> None:
+    """SQLite gives the files of its log the permissions of the database."""
+    path = Path(str(url.database))
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        # Only a new file may be opened here, since closing it drops every lock that this process has on it.
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+        for suffix in ("", "-wal", "-shm"):
+            with suppress(FileNotFoundError):
+                make_private(f"{path}{suffix}")
     except OSError as error:
-        raise Misconfigured(f"[indexer] url: cannot create {folder}: {error.strerror}") from None
+        raise Misconfigured(f"[indexer] url: cannot create {error.filename}: {error.strerror}") from None
 
 
 def _prepare(connection: Connection) -> None:

@@ -38,6 +38,7 @@ class _Line(NamedTuple):
     text: str  # the values, with colons between them
     rate: float
     time_ns: int | None
+    is_dogstatsd: bool  # it has a field that only that dialect has, in which no gauge is a change
 
 
 class Gatherer:
@@ -107,6 +108,8 @@ class Gatherer:
             self._timed[name, line.time_ns] = _finite(total) if kind == "c" else values[-1]
         elif kind == "c":
             self._totals[name] = _finite(self._totals.get(name, 0.0) + sum(values) / line.rate)
+        elif line.is_dogstatsd:
+            self._set_level(name, values[-1])
         else:
             level = self._levels.get(name, 0.0)
             for text, value in zip(texts, values, strict=True):
@@ -156,7 +159,8 @@ def _split(line: str) -> _Line:
                 raise Invalid("the time must be in seconds, between 1970 and the year 2200")
         elif not field[:1].isalpha():  # others say where the sender runs, as `c:` and `e:` do
             raise Invalid("expected a field such as @rate or #tags after the type")
-    return _Line(fitted_name(name, f"|{kind}"), kind, text, rate, time_ns)
+    is_dogstatsd = not all(field.startswith("@") for field in fields)
+    return _Line(fitted_name(name, f"|{kind}"), kind, text, rate, time_ns, is_dogstatsd)
 
 
 def _finite(value: float) -> float:

@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from importlib.metadata import version
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,6 +12,8 @@ from tests.servers import free_port
 
 pytestmark = pytest.mark.slow
 
+ROOT = Path(__file__).parents[2]
+
 
 def only_line(result):
     assert result.returncode == 1
@@ -21,8 +23,8 @@ def only_line(result):
 
 def test_version_and_help():
     assert subprocess.check_output([COMMAND, "--version"], text=True) == f"gnocchilite {__version__}\n"
-    assert __version__ == version("gnocchilite")
-    assert f"\n## {__version__}\n" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    assert __version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert f"\n## {__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
     assert {"serve", "upgrade", "api", "metricd"} <= set(build_parser().format_help().split())
 
 

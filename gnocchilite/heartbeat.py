@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from gnocchilite import telemetry
 from gnocchilite.indexer import Indexer
@@ -26,10 +26,21 @@ _FIRST_BEAT_PATIENCE_S = 0.5
 _TURN_PATIENCE_S = 2.0
 
 
+class Correspondent(Protocol):
+    """A part of a process that tells the other processes something with each beat, and hears them."""
+
+    def has_news(self) -> bool: ...
+    def report(self) -> dict[str, Any]: ...
+    def hear(self, members: list[Member]) -> None: ...
+
+
 class Heartbeat:
     """One process's row among the indexer's members. Make it after any fork."""
 
-    def __init__(self, indexer: Indexer, role: str, interval_s: float) -> None:
+    def __init__(
+        self, indexer: Indexer, role: str, interval_s: float, correspondent: Correspondent | None = None
+    ) -> None:
+        self._correspondent = correspondent
         self.id = f"{socket.gethostname()}.{os.getpid()}.{secrets.token_hex(3)}"
         self._indexer, self._role, self._interval_s = indexer, role, interval_s
         self._due_s, self._published_activity = 0.0, 0
@@ -43,8 +54,12 @@ class Heartbeat:
                 raise Unavailable("This process is stopping")
             activity = telemetry.activity()
             report["telemetry"] = telemetry.snapshot()
+            if self._correspondent:
+                report |= self._correspondent.report()
             members = self._indexer.members.heartbeat(self.id, self._role, 3 * self._interval_s, report)
             self._due_s, self._published_activity = time.monotonic() + self._interval_s, activity
+        if self._correspondent:
+            self._correspondent.hear(members)
         return members
 
     def keep_beating(self) -> threading.Event:
@@ -54,7 +69,7 @@ class Heartbeat:
         def beat_until_leaving() -> None:
             while True:
                 try:
-                    if time.monotonic() >= self._due_s or telemetry.activity() != self._published_activity:
+                    if time.monotonic() >= self._due_s or self._has_news():
                         self.beat()
                 except Error as error:
                     log.debug("heartbeat failed: %s", error)
@@ -65,6 +80,10 @@ class Heartbeat:
         threading.Thread(target=beat_until_leaving, name="heartbeat", daemon=True).start()
         atexit.register(self.leave)
         return has_tried
+
+    def _has_news(self) -> bool:
+        is_busy = telemetry.activity() != self._published_activity
+        return is_busy or bool(self._correspondent and self._correspondent.has_news())
 
     def leave(self) -> None:
         atexit.unregister(self.leave)
@@ -83,12 +102,12 @@ class Heartbeat:
             self._lock.release()
 
 
-def announce(indexer: Indexer, role: str) -> Heartbeat:
+def announce(indexer: Indexer, role: str, correspondent: Correspondent | None = None) -> Heartbeat:
     """Join before using the archive's layout, so that `change-sack-size` sees this process.
 
     An indexer that is down delays this by a moment at most, and the beats go on trying.
     """
-    heartbeat = Heartbeat(indexer, role, _QUIET_INTERVAL_S)
+    heartbeat = Heartbeat(indexer, role, _QUIET_INTERVAL_S, correspondent)
     heartbeat.keep_beating().wait(_FIRST_BEAT_PATIENCE_S)
     return heartbeat
 

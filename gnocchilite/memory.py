@@ -5,30 +5,31 @@ belongs to the thread. Where there is none, as in metricd, nothing is counted.
 """
 
 import contextlib
-import queue
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 
 from gnocchilite.model.errors import TooLarge, Unavailable
+from gnocchilite.turns import Check, Lane, Turns
 
 MIB = 2**20
 UNCOUNTED_BYTES = 2 * MIB  # so that small requests take no lock, and never wait for large ones
 MEMORY_PATIENCE_S = 10.0
-TURN_PATIENCE_S = 60.0
+_ANYONE: Lane = ("", True)
 
 
 class Budget:
-    def __init__(self, limit_bytes: int, turns: int = 1) -> None:
-        self.limit_bytes = limit_bytes
-        self._free_bytes = limit_bytes
-        self._holders = self._waiting_holders = 0
-        self._changed = threading.Condition()
-        self.turns: queue.SimpleQueue[None] = queue.SimpleQueue()  # a semaphore, at a tenth of the cost
-        for _ in range(turns):
-            self.turns.put(None)
+    """Writes can always have a quarter, on top if need be. One tenant's queries leave a quarter free."""
 
-    def resize(self, held: int, wanted: int, purpose: str) -> None:
+    def __init__(self, limit_bytes: int, turns: int = 1, waiting_places: int = 100) -> None:
+        self.limit_bytes, self.turns = limit_bytes, Turns(turns, waiting_places)
+        self._free_bytes, self._writing_bytes = limit_bytes, 0
+        self._holders: Counter[Lane] = Counter()
+        self._waiting_holders = 0
+        self._changed = threading.Condition()
+
+    def resize(self, held: int, wanted: int, purpose: str, lane: Lane = _ANYONE) -> None:
         """Change what one request holds. Waits while others hold what it wants."""
         if wanted > self.limit_bytes:
             raise TooLarge(
@@ -37,23 +38,35 @@ class Budget:
             )
         deadline = time.monotonic() + MEMORY_PATIENCE_S
         with contextlib.ExitStack() as after_lock, self._changed:
-            if wanted - held > self._free_bytes:
+            if not self._fits(held, wanted, lane):
                 after_lock.enter_context(waiting())
-            while wanted - held > self._free_bytes:
-                deadlocked = held and self._waiting_holders == self._holders - 1
+            while not self._fits(held, wanted, lane):
+                deadlocked = held and self._waiting_holders == self._holders.total() - 1
                 if deadlocked or time.monotonic() > deadline:
                     raise Unavailable(f"{purpose} needs memory that other requests hold; try again")
                 self._waiting_holders += bool(held)
                 self._changed.wait(deadline - time.monotonic())
                 self._waiting_holders -= bool(held)
             self._free_bytes -= wanted - held
-            self._holders += bool(wanted) - bool(held)
+            self._writing_bytes += 0 if lane[1] else wanted - held
+            self._holders[lane] += bool(wanted) - bool(held)
+            if not self._holders[lane]:
+                del self._holders[lane]
             if wanted < held:
                 self._changed.notify_all()
+
+    def _fits(self, held: int, wanted: int, lane: Lane) -> bool:
+        more, quarter = wanted - held, self.limit_bytes // 4
+        if more <= 0:
+            return True
+        if lane[1]:
+            return more <= self._free_bytes - (quarter if self._holders[lane] > bool(held) else 0)
+        return more <= max(self._free_bytes, quarter - self._writing_bytes)
 
 
 class _Account(threading.local):
     budget: Budget | None = None
+    lane = _ANYONE
     reserved_bytes = 0
     has_turn = False
 
@@ -61,21 +74,27 @@ class _Account(threading.local):
 _account = _Account()
 
 
-def open_account(budget: Budget) -> None:
+def open_account(budget: Budget, lane: Lane = _ANYONE, check: Check | None = None) -> None:
     """Waits for a turn."""
-    try:
-        budget.turns.get(timeout=TURN_PATIENCE_S)
-    except queue.Empty:
-        raise Unavailable("Too many requests are at work ([api] threads); try again") from None
-    _account.budget, _account.has_turn = budget, True
+    budget.turns.take(lane, check)
+    _account.budget, _account.lane, _account.has_turn = budget, lane, True
 
 
 def close_account() -> None:
     if (budget := _account.budget) is not None:
-        release(_account.reserved_bytes)
+        if _account.reserved_bytes:
+            release(_account.reserved_bytes)
         if _account.has_turn:
-            budget.turns.put(None)
+            budget.turns.give(_account.lane)
         _account.budget, _account.has_turn = None, False
+
+
+def give_way(check: Check) -> None:
+    """Let requests that wait for a turn go first. Long work calls this now and then, holding no lock."""
+    if _account.budget and _account.has_turn:
+        _account.has_turn = False
+        _account.budget.turns.pass_on(_account.lane, check)
+        _account.has_turn = True
 
 
 class waiting:
@@ -87,12 +106,13 @@ class waiting:
         self._budget = _account.budget if _account.has_turn else None
         if self._budget:
             _account.has_turn = False
-            self._budget.turns.put(None)
+            self._budget.turns.give(_account.lane)
 
     def __exit__(self, failure: object, *_: object) -> None:
         if self._budget and not failure:
             with contextlib.suppress(Unavailable):  # it has begun, so it had better finish without a turn
-                open_account(self._budget)
+                self._budget.turns.take(_account.lane, has_begun=True)
+                _account.has_turn = True
 
 
 def reserve(size_bytes: int, purpose: str) -> None:
@@ -105,7 +125,9 @@ def reserve(size_bytes: int, purpose: str) -> None:
         before = _account.reserved_bytes
         after = max(0, before + int(size_bytes))
         if before > UNCOUNTED_BYTES or after > UNCOUNTED_BYTES:
-            budget.resize(max(0, before - UNCOUNTED_BYTES), max(0, after - UNCOUNTED_BYTES), purpose)
+            budget.resize(
+                max(0, before - UNCOUNTED_BYTES), max(0, after - UNCOUNTED_BYTES), purpose, _account.lane
+            )
         _account.reserved_bytes = after
 
 

@@ -88,6 +88,7 @@ class Api(_Client):
         self.backends = Backends(self.config)
         upgrade(self.backends, print, sacks)
         self.app = Application(self.config, self.backends, _GivenCallers(open_authenticator(self.config)))
+        self.app.limits.trust_s = float("inf")  # or a timer would add to the statements that tests count
 
     def call(self, method, path, body=None, user="admin", headers=None, **environment):
         """`user` is a name, a `Caller`, or None for no login. `environment` is added to the WSGI one."""

@@ -24,6 +24,7 @@ from gnocchilite.api.routes import (
     policies,
     prometheus_write,
     promql,
+    queries,
     rejected,
     resource_types,
     resources,
@@ -36,10 +37,13 @@ from gnocchilite.api.routes import (
 from gnocchilite.backends import Backends
 from gnocchilite.config import Config
 from gnocchilite.config.api import ApiOptions, AuthOptions, CorsOptions
+from gnocchilite.config.query import QueryOptions
 from gnocchilite.ingest.writer import Writer
+from gnocchilite.query.tenant_limits import TenantLimits
+from gnocchilite.query.watch import Watch
 
 _ROUTES = (
-    *(root, monitoring, tokens, ui),
+    *(root, monitoring, queries, tokens, ui),
     *(policies, resource_types, resources, search, metrics),
     *(ingest, influxdb, prometheus_write, otlp, rejected),
     *(measures, search_metrics, aggregates, promql),
@@ -56,14 +60,16 @@ class Application(App):
             authenticator or open_authenticator(config),
             config.get(AuthOptions).token_lifetime_ns,
         )
-        super().__init__(middleware=[Admission(options, cors, authenticator.identify)])
+        self.limits = TenantLimits(backends.indexer.settings)
+        self.watch = Watch(self.limits.of, config.get(QueryOptions).slow_after)
+        super().__init__(middleware=[Admission(config, cors, authenticator.identify, self.watch)])
         if config.get(CorsOptions).allowed_origin:
             self.add_middleware(cors)
         self.req_options.strip_url_path_trailing_slash = True
         self._addressing = Addressing(options)
         add_error_handlers(self, authenticator.challenge)
         access = load_access_rules(config)
-        context = Context(config, backends, access, Writer(backends, access))
+        context = Context(config, backends, access, Writer(backends, access), self.watch)
         for module in _ROUTES:
             module.add_routes(self, context)
 

@@ -11,6 +11,7 @@ from gnocchilite.ingest.quotas import Quotas
 from gnocchilite.ingest.replacer import Replacer
 from gnocchilite.ingest.writer import Writer
 from gnocchilite.model.access import AccessRules
+from gnocchilite.query.watch import Watch
 
 App: TypeAlias = falcon.App[falcon.Request, falcon.Response]
 
@@ -21,6 +22,7 @@ class Context:
     backends: Backends
     access: AccessRules
     writer: Writer
+    watch: Watch
 
     @property
     def replacer(self) -> Replacer:

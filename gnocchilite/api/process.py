@@ -24,7 +24,7 @@ class ApiProcess:
         pid = os.getpid()
         with self._lock:
             if pid not in self._heartbeat_by_pid:
-                self._heartbeat_by_pid[pid] = announce(self._indexer, "api")
+                self._heartbeat_by_pid[pid] = announce(self._indexer, "api", self._application.watch)
             return self._heartbeat_by_pid[pid]
 
     def __call__(self, env: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:

@@ -1,12 +1,19 @@
-"""The command that shows whose the series are."""
+"""The command that shows whose the series and the queries are."""
 
 import argparse
 import contextlib
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from gnocchilite.cli.command import argument, checked_backends, command
 from gnocchilite.config import Config
 from gnocchilite.model.errors import Invalid
+from gnocchilite.model.filters import EVERYTHING, Compare, Or
+
+if TYPE_CHECKING:
+    from gnocchilite.backends import Backends
+    from gnocchilite.indexer.metrics.breakdown import Breakdown
 
 _MAX_ROWS = 10_000
 
@@ -18,26 +25,69 @@ _MAX_ROWS = 10_000
     argument("--limit", type=int, default=10, metavar="N", help="rows in each list (default: %(default)s)"),
 )
 def top(args: argparse.Namespace, config: Config) -> int:
-    """Show which tenants and which names have the most series."""
-    from gnocchilite.indexer.metrics.breakdown import Breakdown
-    from gnocchilite.model.filters import EVERYTHING, Compare, Filter, Or
+    """Show which tenants and which names have the most series, and the queries that cost the most."""
+    from gnocchilite.query.watch import merged, reported_by
 
     if not 1 <= args.limit <= _MAX_ROWS:
         raise Invalid(f"--limit must be from 1 to {_MAX_ROWS}")
-    theirs: Filter = EVERYTHING
-    if args.tenant:
-        theirs = Or(tuple(Compare("=", field, args.tenant) for field in ("creator", "created_by_project_id")))
     with contextlib.closing(checked_backends(config)) as backends:
-        breakdown = Breakdown(backends.indexer.database, theirs)
-        tenants, names = breakdown.by_tenant(), breakdown.by_name(args.limit)
+        tenants = _breakdown(backends, args.tenant).by_tenant()
+        names = _largest_names(backends, tenants, args.limit)
+        queries = merged(reported_by(backends.indexer.members.live()))
     print(f"{tenants.total():,} series")
-    if tenants:
-        _print_list("Tenant", tenants.most_common(args.limit))
-        _print_list("Name", names.items())
+    _print_table(("Series", "Tenant"), [(count, tenant) for tenant, count in tenants.most_common(args.limit)])
+    _print_table(("Series", "Tenant", "Name"), names)
+    for kind, entries in queries.items():
+        rows = [
+            (
+                float(each["seconds"]),
+                each["samples"],
+                each["id"],
+                each["tenant"],
+                " ".join(each["text"].split()),
+            )
+            for each in entries
+            if args.tenant in (None, each["tenant"])
+        ]
+        _print_table(("Seconds", "Samples", "Id", "Tenant", f"{kind.title()} queries"), rows[: args.limit])
     return 0
 
 
-def _print_list(title: str, counts: Iterable[tuple[str, int]]) -> None:
-    print(f"\n{'Series':>11}  {title}")
-    for name, count in counts:
-        print(f"{count:11,}  {name if name.isprintable() else ascii(name)}")  # a tenant chose it
+def _breakdown(backends: "Backends", tenant: str | None) -> "Breakdown":
+    from gnocchilite.indexer.metrics.breakdown import Breakdown
+
+    theirs = Or(tuple(Compare("=", field, tenant) for field in ("creator", "created_by_project_id")))
+    return Breakdown(backends.indexer.database, theirs if tenant else EVERYTHING)
+
+
+def _largest_names(backends: "Backends", tenants: Counter[str], limit: int) -> list[tuple[int, str, str]]:
+    largest: list[tuple[int, str, str]] = []
+    for tenant, total in tenants.most_common():
+        if len(largest) == limit and total <= largest[-1][0]:
+            break
+        largest += (
+            (count, tenant, name) for name, count in _breakdown(backends, tenant).by_name(limit).items()
+        )
+        largest = sorted(largest, key=lambda row: -row[0])[:limit]
+    return largest
+
+
+def _print_table(titles: Sequence[str], rows: Sequence[Sequence[float | str]]) -> None:
+    """Numbers are set to the right, and text to the left."""
+    if not rows:
+        return
+    lines = [titles, *(list(map(_cell, row)) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    forms = [
+        f"<{width}" if isinstance(each, str) else f">{max(width, 11)}"
+        for each, width in zip(rows[0], widths, strict=True)
+    ]
+    print()
+    for line in lines:
+        print("  ".join(map(format, line, forms)).rstrip())
+
+
+def _cell(value: float | str) -> str:
+    if isinstance(value, str):
+        return value if value.isprintable() else ascii(value)  # a tenant chose it
+    return f"{value:,.3f}" if isinstance(value, float) else f"{value:,}"

@@ -1,6 +1,6 @@
 """Serve the API with uWSGI, inside this process.
 
-Each connection has a thread, which is cheap while it waits; `memory.py` lets only a few of them work.
+Each connection has a thread, which is cheap while it waits; `turns.py` lets only a few of them work.
 """
 
 import contextlib
@@ -8,7 +8,6 @@ import errno
 import logging
 import os
 import resource
-import select
 import socket
 import sys
 import threading
@@ -18,7 +17,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from gnocchilite.api.http.keep_alive import SILENCE_TIMEOUT_S, KeepAlive
 from gnocchilite.cli.supervisor import stop_on_signal
 from gnocchilite.config import Config
 from gnocchilite.config.api import ApiOptions, ServerOptions
@@ -31,10 +29,10 @@ if TYPE_CHECKING:
 LOG = logging.getLogger(__name__)
 BIND_PATIENCE_S = 1.0  # the processes of a killed predecessor take a moment to go
 STOP_PATIENCE_S = 20
-_THREADS_PATIENCE_S = 60
+SILENCE_TIMEOUT_S = 13
 _FILES_PER_CONNECTION, _OTHER_FILES = 3, 256  # its socket, its thread's epoll, and perhaps a spool
 _LOADED_MODULE = "gnocchilite_loaded"
-_ACCESS_LOG = "[pid: %(pid)] PEER [%(ctime)] %(method) %(uri) => generated %(rsize) bytes in %(msecs) msecs"
+_STOPPING = "503 Service Unavailable", [("Retry-After", "2"), ("Content-Length", "0")]
 
 
 def listen(options: ServerOptions) -> list[socket.socket]:
@@ -90,59 +88,45 @@ class Server:
         raise SystemExit(1)
 
     def _load(self) -> WSGIApplication:
+        import uwsgi  # it exists only inside the server
+
+        from gnocchilite.api.http.clients import with_access_log
+
         os.dup2(self._standard_error, 2)
-        self._stopping = stop_on_signal()  # only now, as uWSGI begins by unblocking every signal
-        self._keep_alive = KeepAlive(
-            self._application, self._listener.family, self._threads // 2, self._options.access_log
-        )
-        application = self._keep_alive if self._speaks_http else self._application
-        threading.Thread(target=self._attend, daemon=True).start()
+        stopping = stop_on_signal()  # only now, as uWSGI begins by unblocking every signal
+        threading.Thread(target=self._stop_when, args=[stopping], daemon=True).start()
 
         def respond(env: WSGIEnvironment, start_response: StartResponse) -> Iterator[bytes]:
             self._running.add(thread := threading.get_ident())
             try:
-                yield from application(env, start_response)
+                if stopping.is_set():
+                    start_response(*_STOPPING)
+                else:
+                    if self._speaks_http and env.get("HTTP_EXPECT", "").lower() == "100-continue":
+                        with contextlib.suppress(OSError):  # the client has gone, as its body will show
+                            os.write(uwsgi.connection_fd(), b"HTTP/1.1 100 Continue\r\n\r\n")
+                    yield from self._application(env, start_response)
                 yield b""  # sends the head of a reply that has no body
             finally:
                 self._running.remove(thread)
 
-        return respond
+        return with_access_log(respond) if self._options.access_log else respond
 
-    def _attend(self) -> NoReturn:
-        """On a stop signal, let running requests finish. uWSGI would also wait for idle connections."""
-        epolls = self._wake_one_thread_per_connection()
-        self._stopping.wait()
-        self._keep_alive.most_kept = 0
-        for number in epolls:
-            with select.epoll.fromfd(os.dup(number)) as epoll:
-                epoll.unregister(self._listener)
+    def _stop_when(self, stopping: threading.Event) -> NoReturn:
+        """Let running requests finish. uWSGI's own way would also wait for clients that have sent nothing."""
+        stopping.wait()
         deadline = time.monotonic() + STOP_PATIENCE_S
         while self._running and time.monotonic() < deadline:
             time.sleep(0.05)
         self._application.announce().leave()
         os._exit(0)
 
-    def _wake_one_thread_per_connection(self) -> set[int]:
-        """Each thread has an epoll of its own, and waking all would cost 3 ms. Returns their descriptors.
-
-        The kernel now tries them in a fixed order, so a few threads do most of the work and stay warm.
-        """
-        found: set[int] = set()
-        deadline = time.monotonic() + _THREADS_PATIENCE_S if sys.platform == "linux" else 0
-        while len(found) < self._threads and time.monotonic() < deadline and not self._stopping.wait(0.02):
-            for number in sorted(set(map(int, os.listdir("/proc/self/fd"))) - found):
-                with contextlib.suppress(OSError):  # closed meanwhile, or it does not watch the listener yet
-                    if os.readlink(f"/proc/self/fd/{number}") == "anon_inode:[eventpoll]":
-                        with select.epoll.fromfd(os.dup(number)) as epoll:
-                            epoll.unregister(self._listener)
-                            epoll.register(self._listener, select.EPOLLIN | select.EPOLLEXCLUSIVE)
-                        found.add(number)
-        return found
-
     def _arguments(self) -> list[str]:
-        log_format = _ACCESS_LOG.replace("PEER", "%(peer)" if self._speaks_http else "%(addr)")
+        # The socket that keeps connections alive wakes every thread for each new one, which costs 3 ms.
+        socket_options = ["--add-header=Connection: close"] if self._speaks_http else []
         return [
-            f"--{'http11-socket' if self._speaks_http else 'socket'}=fd://{self._listener.fileno()}",
+            f"--{'http-socket' if self._speaks_http else 'socket'}=fd://{self._listener.fileno()}",
+            *socket_options,
             f"--module={_LOADED_MODULE}:load()",
             f"--threads={self._threads}",
             "--thread-stacksize=1536",  # KiB; the usual 8 MiB each would exceed a limit on address space
@@ -151,9 +135,7 @@ class Server:
             f"--chunked-input-limit={self._config.get(ApiOptions).max_body_size + 2**17}",
             f"--socket-timeout={SILENCE_TIMEOUT_S}",
             *("--ignore-sigpipe", "--ignore-write-errors", "--disable-write-exception"),
-            f"--log-format={log_format} (%(proto) %(status))"
-            if self._options.access_log
-            else "--disable-logging",
+            "--disable-logging",
         ]
 
 

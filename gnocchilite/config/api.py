@@ -21,12 +21,12 @@ class ServerOptions(Section):
     processes: int = option(1, "API processes. Each can use about one core.", minimum=1, maximum=256)
     max_connections: int = option(
         512,
-        "Connections that each API process serves at a time; more wait. Half of them may be kept alive. "
-        "Each takes 30 KiB.",
+        "Connections that each API process serves at a time; more wait. Queries that wait for a turn may "
+        "hold three quarters of them. Each takes 50 KiB.",
         minimum=2,
         maximum=16_384,
     )
-    access_log: bool = option(False, "Write a line for each request to standard error.")
+    access_log: bool = option(False, "Write a line for each request, with its caller, to standard error.")
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,16 @@ class ApiOptions(Section):
 
     threads: int = option(
         16,
-        "Requests on which each API process works at a time. One that waits for its client does not count.",
+        "Requests on which each API process works at a time. A quarter are kept for writes, and one tenant "
+        "gets up to half of what is free. One that waits for its client does not count.",
         minimum=1,
         maximum=256,
     )
     memory_budget: int = option(
         1024,
         "MiB that the requests of each API process may use together, caches apart. One that needs more is "
-        "refused; one that needs what others hold waits for 10 s, and then gets a 503.",
+        "refused; one that needs what others hold waits for 10 s, and then gets a 503. Writes can "
+        "always have a quarter as much, even on top of it.",
         minimum=1,
         maximum=2**24,
     )

@@ -16,12 +16,18 @@ class QueryOptions(Section):
         "Its operations may go through ten times as many. A point takes up to 140 bytes of memory.",
         minimum=1,
     )
+    max_samples: int = option(
+        0, "Most samples and buckets that one query may read in all. 0 means no limit.", minimum=0
+    )
     max_reply_points: int = option(
         3_000_000, "Most points in one reply. A point is about 50 bytes of JSON.", minimum=1
     )
     max_operations: int = option(1000, "Most operators and wildcards in a query's operations.", minimum=1)
     max_depth: int = option(
         64, "Deepest nesting of operations, and of a search of values.", minimum=2, maximum=150
+    )
+    slow_after: float = option(
+        10.0, "Seconds from which a query is logged, with its tenant and text; 0 for never.", minimum=0
     )
 
 

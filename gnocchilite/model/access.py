@@ -20,7 +20,7 @@ _RULES_BY_CHECK = {
         *("set project", "create token"),
     ),
     "role:admin": (
-        *("context_is_admin", "get status", "delete resource type"),
+        *("context_is_admin", "get status", "list query", "cancel query", "delete resource type"),
         *("update archive policy", "delete archive policy"),
         *("create archive policy rule", "update archive policy rule", "delete archive policy rule"),
     ),

@@ -47,6 +47,10 @@ class Unavailable(Error):
     """A back end is down, slow or full. A write that raised this may still have landed."""
 
 
+class Cancelled(Error):
+    """Nobody wants the answer any more."""
+
+
 class Damaged(Error):
     """Stored bytes fail their checksum or are missing."""
 

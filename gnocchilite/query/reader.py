@@ -97,7 +97,9 @@ class Reader:
 
     @cached_property
     def _found(self) -> list[SeriesSet]:
-        return self._archive.read_series(self._selections, self.budget.options.max_points)
+        found = self._archive.read_series(self._selections, self.budget.options.max_points)
+        self.budget.count_samples(sum(map(len, found)))
+        return found
 
 
 class _Part(NamedTuple):

@@ -74,6 +74,8 @@ CASES = {
     },
     "GET /v1/status": Case(ADMIN),
     "GET /metrics": Case(ADMIN),
+    "GET /v1/query": Case(ADMIN),
+    "DELETE /v1/query/{query_id}": Case(ADMIN),
     "GET /v1/whoami": Case(LOGGED_IN),
     "GET /v1/token": Case(ADMIN | {"creator"}, shows="spare"),
     "POST /v1/token": Case(LOGGED_IN, {"name": "new", "scope": "read"}),
@@ -190,6 +192,7 @@ class Shop:
 
     def __init__(self, folder):
         self.api = api = Api(folder)
+        api.app.watch.cancel = lambda id: id == "spare"  # as if that query were running
         api.ok("POST", "/v1/archive_policy", {"name": "spare", "definition": DAILY})
         api.ok(
             "POST",
@@ -233,7 +236,7 @@ class Shop:
         """The reply, and whether it changed anything. The index and archives are then put back."""
         method, template = operation.split()
         ids = {"metric_id": self.metric_id, "token_id": self.tokens["creator", "read"]["id"]}
-        path = template.format(**FIELDS, **ids, name="spare", file_name="main.js")
+        path = template.format(**FIELDS, **ids, query_id="spare", name="spare", file_name="main.js")
         query, body = case.query.replace("METRIC_ID", self.metric_id), case.body
         if isinstance(body, dict | list):
             body = json.dumps(body).replace("METRIC_ID", self.metric_id).encode()

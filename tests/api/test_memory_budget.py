@@ -27,8 +27,8 @@ def api(tmp_path_factory):
 
 
 @contextlib.contextmanager
-def account(budget):
-    memory.open_account(budget)
+def account(budget, tenant="ada"):
+    memory.open_account(budget, (tenant, True))
     try:
         yield
     finally:
@@ -79,10 +79,10 @@ def test_a_request_waits_for_memory_without_its_turn_while_small_ones_pass():
 
 def test_of_two_that_wait_for_each_other_one_gives_way(monkeypatch):
     monkeypatch.setattr(memory, "MEMORY_PATIENCE_S", 600)
-    budget, both_hold = memory.Budget(10 * MIB, turns=2), threading.Barrier(2)
+    budget, both_hold = memory.Budget(10 * MIB, turns=16), threading.Barrier(2)
 
-    def request(_):
-        with contextlib.suppress(Unavailable), account(budget):
+    def request(tenant):
+        with contextlib.suppress(Unavailable), account(budget, tenant):
             memory.reserve(6 * MIB, "It")
             both_hold.wait(30)
             memory.reserve(5 * MIB, "It")
@@ -90,7 +90,7 @@ def test_of_two_that_wait_for_each_other_one_gives_way(monkeypatch):
         return "refused"
 
     with ThreadPoolExecutor(2) as pool:
-        assert sorted(pool.map(request, range(2))) == ["done", "refused"]
+        assert sorted(pool.map(request, ["ada", "bob"])) == ["done", "refused"]
     with account(budget):
         memory.reserve(12 * MIB, "It")
 
@@ -101,3 +101,16 @@ def test_memory_that_stays_held_is_an_outage(monkeypatch):
     budget.resize(0, 9 * MIB, "Another")
     with account(budget), pytest.raises(Unavailable, match="It needs memory that other requests hold"):
         memory.reserve(4 * MIB, "It")
+
+
+def test_queries_leave_memory_to_writes_and_to_other_tenants(monkeypatch):
+    monkeypatch.setattr(memory, "MEMORY_PATIENCE_S", 0.01)
+    budget, ada, bob = memory.Budget(100), ("ada", True), ("bob", True)
+    budget.resize(0, 60, "A panel", ada)
+    with pytest.raises(Unavailable):
+        budget.resize(0, 16, "A second panel", ada)
+    budget.resize(0, 40, "Another's panel", bob)
+    budget.resize(0, 25, "A write", ("bob", False))
+    with pytest.raises(Unavailable):
+        budget.resize(0, 1, "A second write", ("ada", False))
+    budget.resize(40, 39, "A panel that shrinks", bob)

@@ -1,4 +1,4 @@
-"""Keep-alive, and clients that stall, against the real server."""
+"""Clients that stall or leave, against the real server."""
 
 import contextlib
 import http.client
@@ -79,72 +79,37 @@ def test_clients_that_do_not_read_hold_up_no_one_and_lose_nothing(service):
             assert reply.read() == whole
 
 
-def test_idle_connections_take_only_half_the_threads(service):
-    with contextlib.ExitStack() as clients:
-        replies = [ask(clients.enter_context(connect(service)), STATUS) for _ in range(600)]
-    assert {reply.status for reply in replies} == {200}
-    assert 50 < sum(not reply.will_close for reply in replies[:300]) <= 256
-
-
-def kept(service, source="127.0.0.1"):
-    """A connection that has been used, and stays open."""
-
-    def attempt():
-        client = connect(service, source)
-        return client.close() if ask(client, STATUS).will_close else client
-
-    return wait_until(attempt, "a kept connection")
-
-
-def test_a_connection_outlasts_every_kind_of_reply(service):
-    with kept(service) as client:
-        created = ask(client, f"{POST}Content-Length: 2\r\n\r\n{{}}")
-        path = f"/v1/metric/{json.loads(created.content)['id']}"
-        for request, status in (
-            (f"DELETE {path} HTTP/1.1\r\n{LOGIN}\r\n", 204),
-            (f"POST /nowhere HTTP/1.1\r\nContent-Length: {len(STATUS)}\r\n\r\n{STATUS}", 404),
-            ("HEAD /healthcheck HTTP/1.1\r\n\r\n", 200),
-            (f"{POST}Content-Length: 1\r\n\r\n[", 400),
-            (STATUS, 200),
-        ):
-            reply = ask(client, request)
-            assert (reply.status, reply.will_close) == (status, False)
-
-
 @pytest.mark.parametrize(
     "request_",
     [
-        STATUS.replace("Host:", "Connection: Close\r\nHost:"),
+        STATUS,
         STATUS.replace("1.1", "1.0"),
         f"{POST}Transfer-Encoding: chunked\r\n\r\n2\r\n{{}}\r\n0\r\n\r\n",
     ],
 )
-def test_a_connection_that_cannot_be_kept_is_closed_and_says_so(service, request_):
-    with kept(service) as client:
+def test_a_connection_is_closed_and_says_so_and_logs_no_error(service, request_):
+    with connect(service) as client:
         reply = ask(client, request_)
         assert (reply.status < 300, reply.getheader("Connection")) == (True, "close")
         assert client.recv(1) == b""
+    assert "socket" not in (service.folder / "api.log").read_text().lower()
 
 
-def test_each_request_of_a_connection_has_its_peer_s_address(service):
-    with kept(service, "127.0.0.7") as client:
-        assert ask(client, STATUS.replace("status", "status?second")).status == 200
+def test_the_access_log_names_the_caller_and_keeps_their_text_as_text(service):
+    login = STATUS.replace(basic("admin"), basic("zoë ] x")).replace("status", "whoami?logged=\x1b&p=secret")
+    with connect(service, "127.0.0.7") as client:
+        assert ask(client, login).status == 200
 
     def logged():
-        return [line for line in (service.folder / "api.log").read_text().splitlines() if "?second" in line]
+        return [line for line in (service.folder / "api.log").read_text().splitlines() if "?logged" in line]
 
-    assert " 127.0.0.7 " in wait_until(logged, "the access log")[0]
-
-
-def test_the_body_of_a_malformed_request_is_not_taken_for_a_request(service):
-    with connect(service) as client:
-        client.sendall(b"POST / HTTP/1.1\r\nno colon\r\n\r\n")
-        wait_until(lambda: "invalid HTTP request" in (service.folder / "api.log").read_text(), "the refusal")
-        assert ask(client, STATUS).status == 400
+    [line] = wait_until(logged, "the access log")
+    assert " 127.0.0.7 zo%C3%AB%20%5D%20x [" in line
+    assert "] GET /v1/whoami?logged=%1B&p=- => " in line
+    assert line.endswith("(HTTP/1.1 200)")
 
 
 def test_a_new_connection_wakes_few_threads(service):
-    """Fails if uWSGI no longer gives each thread an epoll that watches the listener."""
     supervisor = service.processes[0].pid
     pid = Path(f"/proc/{supervisor}/task/{supervisor}/children").read_text().strip()
 
@@ -175,7 +140,7 @@ def test_processes_share_the_port_and_stop_without_waiting_for_idle_clients(tmp_
             return len(seen) == 2
 
         wait_until(both_have_answered, "both processes")
-        with kept(service):
+        with connect(service):
             began = time.monotonic()
             service.processes[0].send_signal(signal.SIGTERM)
             assert service.processes[0].wait(30) == 0

@@ -72,6 +72,8 @@ def test_top_lists_tenants_and_names(api, tmp_path, capsys):
         assert main(["top", "--config-file", str(tmp_path / "conf"), *arguments]) == 0
         return " ".join(capsys.readouterr().out.split())
 
-    assert top("--limit", "2") == "9 series Series Tenant 7 ada 2 bob Series Name 4 up 3 cpu.util"
-    assert top("bob") == r"2 series Series Tenant 2 bob Series Name 1 '\x1b[2J' 1 up"
+    assert (
+        top("--limit", "2") == "9 series Series Tenant 7 ada 2 bob Series Tenant Name 3 ada cpu.util 3 ada up"
+    )
+    assert top("bob") == r"2 series Series Tenant 2 bob Series Tenant Name 1 bob '\x1b[2J' 1 bob up"
     assert top("eve") == "0 series"

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -15,6 +16,7 @@ RELOAD_INTERVAL_S = 1.0
 MAX_REMEMBERED = 10_000
 BCRYPT_MAX_BYTES = 72  # htpasswd ignores the rest of a password
 SCHEMES = CryptContext(["bcrypt", "sha512_crypt", "sha256_crypt", "apr_md5_crypt", "md5_crypt", "ldap_sha1"])
+_hashing = threading.Semaphore(2)  # so that wrong passwords cannot take every core from those who are known
 
 
 class PasswordFile:
@@ -75,9 +77,10 @@ def _read(path: Path) -> dict[str, str]:
 
 def _matches(password: bytes, stored: str) -> bool:
     try:
-        return bool(
-            SCHEMES.verify(password[:BCRYPT_MAX_BYTES] if stored.startswith("$2") else password, stored)
-        )
+        with _hashing:
+            return bool(
+                SCHEMES.verify(password[:BCRYPT_MAX_BYTES] if stored.startswith("$2") else password, stored)
+            )
     except ValueError:  # a password with a NUL or of many kilobytes, or a hash that is cut short
         return False
 

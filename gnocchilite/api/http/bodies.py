@@ -10,7 +10,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from itertools import chain
-from typing import IO
+from typing import IO, cast
 
 import falcon
 
@@ -31,8 +31,24 @@ class _Broken(Exception):
     """The client has stopped sending, or does not keep to the framing."""
 
 
+def receive_if_small(req: falcon.Request, limit: int) -> None:
+    """Before the request has a turn, which it would otherwise have to leave and take again for this."""
+    env = req.env
+    text = env.get("CONTENT_LENGTH", "")
+    if text.isdecimal() and len(text) < 9 and 0 < int(text) <= min(limit, PIECE_BYTES):
+        try:
+            body = b"".join(_exactly(env["wsgi.input"], int(text)))
+        except (_Broken, OSError):
+            raise _broken() from None
+        finally:
+            req.context.unread = None
+        req.context.received = body
+
+
 def receive(req: falcon.Request, limit: int) -> bytes:
     """The body as it was sent. It counts against the memory budget once it is all here."""
+    if (received := req.context.get("received")) is not None:
+        return cast(bytes, received)
     length = req.content_length
     if length and length > limit:
         raise _too_large(limit)
@@ -42,7 +58,7 @@ def receive(req: falcon.Request, limit: int) -> bytes:
             first, second = next(unread, b""), next(unread, None)
             body = first if second is None else _gather(chain((first, second), unread), limit)
     except _Broken:
-        raise Invalid(f"{_BODY} is cut short, badly chunked, or has a chunk over the size limit") from None
+        raise _broken() from None
     req.context.unread = None
     if len(body) > limit:
         raise _too_large(limit)
@@ -154,6 +170,10 @@ def _discard(unread: Iterator[bytes]) -> None:
 
 def _too_large(limit: int) -> TooLarge:
     return TooLarge(f"{_BODY} is over the limit of {limit} bytes ([api] max_body_size)")
+
+
+def _broken() -> Invalid:
+    return Invalid(f"{_BODY} is cut short, badly chunked, or has a chunk over the size limit")
 
 
 def _is_chunked(req: falcon.Request) -> bool:

@@ -12,6 +12,7 @@ from gnocchilite.model import errors
 
 LOG = logging.getLogger(__name__)
 RETRY_AFTER_S = 2
+_CANCELLED, _CANCELLED_PHRASE = 499, "Client Closed Request"  # as nginx and Prometheus have it
 
 STATUSES: dict[type[Exception], int] = {
     errors.Invalid: 400,
@@ -22,6 +23,7 @@ STATUSES: dict[type[Exception], int] = {
     errors.PreconditionFailed: 412,
     errors.TooLarge: 413,
     errors.OverQuota: 429,
+    errors.Cancelled: _CANCELLED,
     errors.Damaged: 500,
     errors.Unavailable: 503,
     errors.Misconfigured: 503,
@@ -65,20 +67,24 @@ def _describe(req: falcon.Request, error: Exception) -> tuple[int, str | dict[st
 
 
 def _render(req: falcon.Request, resp: falcon.Response, description: str | dict[str, Any]) -> None:
-    status = HTTPStatus(resp.status_code)
+    status = resp.status_code
     resp.set_header("X-Content-Type-Options", "nosniff")
     if status == 500 or (req.env.get("HTTP_ACCEPT") and req.client_accepts_json):
-        send_json(resp, error_document(status, description), status.value)
+        send_json(resp, error_document(status, description), status)
         return
     if isinstance(description, dict):
         description = "\n".join(f"{field}: {value}" for field, value in description.items())
-    paragraphs = (f"{status.value} {status.phrase}", EXPLANATIONS.get(status), description)
+    paragraphs = (f"{status} {_phrase(status)}", EXPLANATIONS.get(status), description)
     resp.content_type = falcon.MEDIA_TEXT
     resp.data = ("\n\n".join(filter(None, paragraphs)) + "\n").encode(errors="backslashreplace")
 
 
-def error_document(status: HTTPStatus, description: str | dict[str, Any]) -> dict[str, Any]:
-    return {"code": status.value, "title": status.phrase, "description": _printable(description)}
+def error_document(status: int, description: str | dict[str, Any]) -> dict[str, Any]:
+    return {"code": int(status), "title": _phrase(status), "description": _printable(description)}
+
+
+def _phrase(status: int) -> str:
+    return _CANCELLED_PHRASE if status == _CANCELLED else HTTPStatus(status).phrase
 
 
 def error_message(description: str | dict[str, Any]) -> str:

@@ -8,22 +8,30 @@ import falcon
 
 from gnocchilite import memory, telemetry
 from gnocchilite.api.http.addressing import require_clean_path, require_clean_query
-from gnocchilite.api.http.bodies import deliver
+from gnocchilite.api.http.bodies import deliver, receive_if_small
+from gnocchilite.api.http.clients import CALLER_KEY, Client
 from gnocchilite.api.http.cors import Cors
 from gnocchilite.api.http.csv import wants_csv
 from gnocchilite.api.http.deletions import deletes, require_known_parameters
-from gnocchilite.config.api import ApiOptions
+from gnocchilite.config import Config
+from gnocchilite.config.api import ApiOptions, ServerOptions
 from gnocchilite.model.access import Caller
+from gnocchilite.model.metrics import tenant_of
+from gnocchilite.query.watch import Watch
 
 _OTHER = "other"  # so that a client cannot make up new labels
-_READING = ("GET", "HEAD")
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"))
+_OPERATORS_LANE = ("", True)  # no tenant has that name, so its queries cannot hold these up
 
 
 class Admission:
-    def __init__(self, options: ApiOptions, cors: Cors, identify: Callable[[dict[str, Any]], Caller]) -> None:
-        self._options, self._cors, self._identify = options, cors, identify
-        self._budget = memory.Budget(options.memory_budget * memory.MIB, options.threads)
+    def __init__(
+        self, config: Config, cors: Cors, identify: Callable[[dict[str, Any]], Caller], watch: Watch
+    ) -> None:
+        self._options = options = config.get(ApiOptions)
+        self._cors, self._identify, self._watch = cors, identify, watch
+        waiting_places = config.get(ServerOptions).max_connections * 3 // 4
+        self._budget = memory.Budget(options.memory_budget * memory.MIB, options.threads, waiting_places)
 
     def process_request(self, req: falcon.Request, resp: falcon.Response) -> None:
         req.context.began_s, req.context.options = time.perf_counter(), self._options
@@ -36,26 +44,40 @@ class Admission:
         require_clean_query(req)  # only now, so that the refusal has the route's own shape
         if req.method == "OPTIONS":  # a browser's preflight has no credentials
             return
-        if not getattr(resource, "public", False):  # the public routes are cheap, and answer under any load
-            reads = req.method in _READING or (req.method == "POST" and hasattr(resource, "post_reads"))
-            if not reads:
-                self._cors.refuse_foreign_page(req)
-            memory.open_account(self._budget)
-            req.context.caller = self._identify(req.env)
-            if not reads and deletes(req.method, route := req.uri_template or ""):
-                require_known_parameters(req, route)
-        if getattr(resource, "any_accept", False) or req.client_accepts_json:
+        if not hasattr(resource, "public"):  # the public routes are cheap, and answer under any load
+            self._admit(req, resource)
+        if hasattr(resource, "any_accept") or req.client_accepts_json:
             return
-        if not (getattr(resource, "offers_csv", False) and wants_csv(req)):
+        if not (hasattr(resource, "offers_csv") and wants_csv(req)):
             raise falcon.HTTPNotAcceptable(
                 description="Replies are application/json, which Accept leaves out"
             )
+
+    def _admit(self, req: falcon.Request, resource: object) -> None:
+        method, env = req.method, req.env
+        reads = method in ("GET", "HEAD") or (method == "POST" and hasattr(resource, "post_reads"))
+        if not reads and ("HTTP_ORIGIN" in env or "HTTP_SEC_FETCH_SITE" in env):
+            self._cors.refuse_foreign_page(req)
+        req.context.caller = env[CALLER_KEY] = caller = self._identify(env)
+        receive_if_small(req, self._options.max_body_size)
+        tenant = tenant_of(caller.creator)
+        if hasattr(resource, "for_operators"):
+            memory.open_account(self._budget, _OPERATORS_LANE)
+        elif reads:
+            query = self._watch.begin(tenant, Client(req))
+            memory.open_account(self._budget, (tenant, True), query.check_wanted)
+            query.queued_s = time.monotonic() - query.began_s
+        else:
+            memory.open_account(self._budget, (tenant, False))
+        if not reads and deletes(method, route := req.uri_template or ""):
+            require_known_parameters(req, route)
 
     def process_response(
         self, req: falcon.Request, resp: falcon.Response, resource: object, succeeded: bool
     ) -> None:
         elapsed_s = time.perf_counter() - req.context.began_s
         method, route, status = req.method, req.uri_template, resp.status_code
+        self._watch.end(status)
         if route is None or status == 405 or method not in _METHODS:
             method = route = _OTHER
         telemetry.count_request(method, route, status, elapsed_s)

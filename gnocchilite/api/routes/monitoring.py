@@ -20,7 +20,7 @@ _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class OwnMetrics:
-    any_accept = True
+    any_accept = for_operators = True
 
     def __init__(self, context: Context) -> None:
         self._access, self._backends, self._quotas = context.access, context.backends, context.quotas
@@ -48,6 +48,8 @@ class OwnMetrics:
 
 
 class Status:
+    for_operators = True
+
     def __init__(self, context: Context) -> None:
         self._access, self._backends = context.access, context.backends
 

@@ -33,6 +33,7 @@ _ERROR_TYPES = {
     404: "not_found",
     406: "not_acceptable",
     422: "execution",
+    499: "canceled",
     500: "internal",
     503: "unavailable",
 }

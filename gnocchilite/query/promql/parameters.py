@@ -12,6 +12,7 @@ from gnocchilite.model.errors import Invalid
 from gnocchilite.model.matchers import Matcher, PatternAllowance, parse_selector
 from gnocchilite.model.promql_tokens import parse_duration_ms
 from gnocchilite.model.text import shown
+from gnocchilite.query.limits import own_limits
 from gnocchilite.query.promql.index.time_range import TimeRange
 from gnocchilite.query.promql.language import tree
 from gnocchilite.query.promql.language.parsing import FURTHEST_MS, bounded_tokens, parse_query
@@ -144,7 +145,8 @@ class Parameters:
 
     def timeout_s(self) -> float:
         given_s = self._optional("timeout", _duration_ms, 0) / 1000
-        return min(given_s, self.options.timeout) if given_s > 0 else self.options.timeout
+        most_s = own_limits().timeout or self.options.timeout
+        return min(given_s, most_s) if given_s > 0 else most_s
 
     def _optional(self, name: str, parse: Callable[[str], int], default: int) -> int:
         return _parsed(name, text, parse) if (text := self.text(name)) else default

@@ -127,7 +127,8 @@ class Service:
             result = Evaluator(source, grid, lookback_ms, self._budget).run(node)
             kind, rendered, self.truncated = render(result, grid, limit, self._budget)
         self.warnings = sorted(source.warnings)
-        return {"resultType": kind, "result": rendered}
+        stats = {"stats": self._budget.stats()} if parameters.text("stats") else {}
+        return {"resultType": kind, "result": rendered, **stats}
 
     def _limited(self, entries: list[Any]) -> list[Any]:
         kept = entries[: self._parameters.limit()]

@@ -66,6 +66,7 @@ class Reads:
         """Methods of the same buckets. A bucket counts as one point, however many are read."""
         self._budget.check_time()
         found = self.archive.read_series(selections, self._budget.options.max_points * len(selections))
+        self._budget.count_samples(max(map(len, found)))
         self._buckets += max(map(len, found))
         self.values += sum(map(len, found))
         self._budget.allow_cells(self._buckets)

@@ -1,0 +1,117 @@
+"""Share the turns to work in an API process between tenants, and between reading and writing.
+
+Reading leaves a quarter of the turns to writing. A lane gets a turn only while it holds fewer than are free
+to it, so the first takes at most half, and lanes that all want more end up with equal shares.
+"""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import TypeAlias
+
+from gnocchilite.model.errors import Unavailable
+
+PATIENCE_S = 60.0
+_CHECK_INTERVAL_S = 0.25
+
+Lane: TypeAlias = tuple[str, bool]  # a tenant, and whether it reads or writes
+Check: TypeAlias = Callable[[], None]  # raises to end a wait
+
+
+class Turns:
+    def __init__(self, turns: int, waiting_places: int) -> None:
+        """Each read that waits holds a connection, so they share `waiting_places` as they do the turns."""
+        self._free, self._free_for_reading = turns, turns - (turns + 2) // 4
+        self._waiting_places, self._most_paused = waiting_places, turns // 2
+        self._held: dict[Lane, int] = {}
+        self._paused: Counter[Lane] = Counter()
+        # A waiter blocks on a lock of its own. A lane moves to the end whenever it is served.
+        self._waiting: dict[Lane, deque[threading.Lock]] = {}
+        self._lock = threading.Lock()
+
+    def take(self, lane: Lane, check: Check | None = None, *, has_begun: bool = False) -> None:
+        """A request that `has_begun` goes before the others of its lane."""
+        with self._lock:
+            if self._try_to_grant(lane):
+                return
+            if lane[1] and not has_begun:
+                taken = sum(len(queue) for (_, reads), queue in self._waiting.items() if reads)
+                if len(self._waiting.get(lane, ())) >= self._waiting_places - taken:
+                    raise Unavailable("Too many queries of yours are waiting ([api] max_connections)")
+            ticket = self._enqueue(lane, at_front=has_begun)
+        self._await(lane, ticket, check)
+
+    def give(self, lane: Lane) -> None:
+        with self._lock:
+            self._release(lane)
+            if self._waiting:
+                self._serve()
+
+    def pass_on(self, lane: Lane, check: Check) -> None:
+        """Let those who wait go first, and take a turn again. If this raises, the turn is gone."""
+        if not self._waiting:
+            return
+        with self._lock:
+            self._release(lane)
+            # A paused request keeps its memory, so only a few let later ones of their own lane begin.
+            ticket = self._enqueue(lane, at_front=self._paused[lane] >= self._most_paused)
+            self._paused[lane] += 1
+            self._waiting[lane] = self._waiting.pop(lane)
+            self._serve()
+        try:
+            self._await(lane, ticket, check)
+        finally:
+            with self._lock:
+                self._paused -= Counter([lane])
+
+    def _try_to_grant(self, lane: Lane) -> bool:
+        held, reads = self._held.get(lane, 0), lane[1]
+        if held >= self._free or (reads and held >= self._free_for_reading):
+            return False
+        self._held[lane] = held + 1
+        self._free -= 1
+        self._free_for_reading -= reads
+        return True
+
+    def _release(self, lane: Lane) -> None:
+        if held := self._held.pop(lane) - 1:
+            self._held[lane] = held
+        self._free += 1
+        self._free_for_reading += lane[1]
+
+    def _enqueue(self, lane: Lane, *, at_front: bool) -> threading.Lock:
+        ticket, queue = threading.Lock(), self._waiting.setdefault(lane, deque())
+        ticket.acquire()
+        queue.insert(0 if at_front else len(queue), ticket)
+        return ticket
+
+    def _serve(self) -> None:
+        """The lane that holds the fewest goes first."""
+        while self._free:
+            by_need = sorted(self._waiting, key=lambda lane: self._held.get(lane, 0))
+            if (lane := next(filter(self._try_to_grant, by_need), None)) is None:
+                return
+            queue = self._waiting.pop(lane)
+            queue.popleft().release()
+            if queue:
+                self._waiting[lane] = queue
+
+    def _await(self, lane: Lane, ticket: threading.Lock, check: Check | None) -> None:
+        deadline_s = time.monotonic() + PATIENCE_S
+        try:
+            while not ticket.acquire(timeout=_CHECK_INTERVAL_S):
+                if check:
+                    check()
+                if time.monotonic() > deadline_s:
+                    raise Unavailable("Too many requests are at work ([api] threads); try again")
+        except BaseException:
+            with self._lock:
+                if ticket in (queue := self._waiting.get(lane, deque())):
+                    queue.remove(ticket)
+                    if not queue:
+                        del self._waiting[lane]
+                else:  # it was served at the last moment
+                    self._release(lane)
+                    self._serve()
+            raise

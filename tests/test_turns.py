@@ -1,0 +1,110 @@
+"""Who gets to work when there are more requests than turns."""
+
+import random
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gnocchilite import turns
+from gnocchilite.model.errors import Cancelled, Unavailable
+from gnocchilite.turns import Turns
+
+
+@pytest.fixture(autouse=True)
+def _quick_checks(monkeypatch):
+    monkeypatch.setattr(turns, "_CHECK_INTERVAL_S", 0.001)
+
+
+def give_up():
+    raise Cancelled("it would have to wait")
+
+
+def take_all(shared, lane):
+    for taken in range(100):
+        try:
+            shared.take(lane, give_up)
+        except Cancelled:
+            return taken
+    raise AssertionError("there is no end of turns")
+
+
+def queue_up(pool, shared, lane):
+    is_waiting = threading.Event()
+    waiter = pool.submit(shared.take, lane, is_waiting.set)
+    assert is_waiting.wait(30)
+    return waiter
+
+
+def test_each_tenant_leaves_half_and_reading_leaves_a_quarter():
+    shared = Turns(16, 100)
+    assert [take_all(shared, (tenant, True)) for tenant in "abcde"] == [6, 3, 2, 1, 0]
+    assert [take_all(shared, (tenant, False)) for tenant in "abcd"] == [2, 1, 1, 0]
+
+
+def test_a_freed_turn_goes_to_the_tenant_that_has_the_fewest():
+    shared, greedy = Turns(4, 100), ("a", True)
+    assert [take_all(shared, lane) for lane in (greedy, ("b", True))] == [2, 1]
+    with ThreadPoolExecutor(2) as pool:
+        first, second = queue_up(pool, shared, greedy), queue_up(pool, shared, ("c", True))
+        shared.give(greedy)
+        second.result(30)
+        assert not first.done()
+        shared.give(greedy)
+        first.result(30)
+
+
+@pytest.mark.parametrize("tenant", ["a", "b"])
+def test_long_work_lets_a_waiting_request_through(tenant):
+    shared, long, short = Turns(2, 100), ("a", True), (tenant, True)
+    shared.take(long)
+    with ThreadPoolExecutor(2) as pool:
+        waiter = queue_up(pool, shared, short)
+        paused = pool.submit(shared.pass_on, long, lambda: None)
+        waiter.result(30)
+        assert not paused.done()
+        shared.give(short)
+        paused.result(30)
+
+
+def test_a_tenant_cannot_fill_the_waiting_places():
+    shared, greedy = Turns(1, 4), ("a", True)
+    shared.take(greedy)
+    with ThreadPoolExecutor(3) as pool:
+        waiters = [queue_up(pool, shared, greedy) for _ in range(2)]
+        with pytest.raises(Unavailable, match="max_connections"):
+            shared.take(greedy)
+        other = queue_up(pool, shared, ("b", True))
+        for holder, waiter in ((greedy, waiters[0]), (greedy, other), (("b", True), waiters[1])):
+            shared.give(holder)
+            waiter.result(30)
+
+
+def test_no_turn_is_lost_or_made_in_a_crowd():
+    shared, working, peaks, lock = Turns(4, 100), Counter(), [], threading.Lock()
+
+    def work(lane):
+        with lock:
+            working[lane[1]] += 1
+            peaks.append((working.total(), working[True]))
+        threading.Event().wait(0.001)
+        with lock:
+            working[lane[1]] -= 1
+
+    def request(seed):
+        rng = random.Random(seed)
+        lane, check = (rng.choice("abc"), rng.random() < 0.7), rng.choice([give_up, lambda: None])
+        try:
+            shared.take(lane, check)
+            work(lane)
+            shared.pass_on(lane, check)
+        except Cancelled:
+            return
+        work(lane)
+        shared.give(lane)
+
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(request, range(300)))
+    assert all(everyone <= 4 and readers <= 3 for everyone, readers in peaks)
+    assert [take_all(shared, (tenant, False)) for tenant in "abcd"] == [2, 1, 1, 0]

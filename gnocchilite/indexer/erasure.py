@@ -149,8 +149,10 @@ def _blank_revisions(connection: Connection, revisions: Sequence[int]) -> None:
         history.c.revision_end_ns > corrections.c.start_ns,
         history.c.revision_start_ns < func.coalesce(corrections.c.end_ns, corrections.c.corrected_ns),
     )
-    of_them = among(corrections.c.resource_id, ids) & is_in_their_time
-    connection.execute(corrections.update().where(of_them).values(old_value="null", new_value="null"))
+    # A value that was replaced later may still be one that the tenant had set.
+    of_them = corrections.update().where(among(corrections.c.resource_id, ids))
+    connection.execute(of_them.values(old_value="null"))
+    connection.execute(of_them.where(is_in_their_time).values(new_value="null"))
     connection.execute(terms.delete().where(among(terms.c.resource_id, ids)))
     for table in (resources, history):
         rows = connection.execute(select(*resource_columns(table)).where(among(table.c.id, ids))).all()
@@ -164,9 +166,12 @@ def _blank_name_in_corrections(connection: Connection, tenant: Tenant) -> None:
     is_its_own = tenant.made(corrections.c.corrected_by)
     connection.execute(corrections.update().where(is_its_own).values(corrected_by=None))
     if tenant.kind == "project":
-        for value in (corrections.c.old_value, corrections.c.new_value):
-            names_it = (corrections.c.attribute == "project_id") & (value == to_json(tenant.name))
-            connection.execute(corrections.update().where(names_it).values({value: "null"}))
+        is_project, name = corrections.c.attribute == "project_id", to_json(tenant.name)
+        left = select(corrections.c.resource_id).where(is_project, corrections.c.old_value == name)
+        of_those = among(corrections.c.resource_id, set(connection.scalars(left)))
+        connection.execute(corrections.update().where(of_those).values(old_value="null"))
+        names_it = is_project & (corrections.c.new_value == name)
+        connection.execute(corrections.update().where(names_it).values(new_value="null"))
 
 
 def _rewrite_sqlite(database: Database) -> None:

@@ -89,6 +89,44 @@ def decode_remote_write(body: bytes, max_bytes: int) -> Decoded:
 
 # Pages
 
+def compress(data: bytes) -> bytes:
+    """One Zstandard frame."""
+
+def decompress(data: bytes) -> bytes: ...
+def encode_page(
+    keys: _Ints,
+    counts: _Ints,
+    fields: _Ints,
+    times_ns: _Ints,
+    columns: Sequence[_Floats],
+    predictors: Sequence[tuple[int, int]],
+    granularity_ns: int,
+) -> bytes:
+    """A page of metrics. Each column's predictor names an earlier one and a divisor, or 255 for none."""
+
+def page_length(data: bytes) -> int:
+    """Of the page with which `data` begins, going by its header alone."""
+
+@final
+class Page:
+    """A page of metrics. `what` names it if it is damaged."""
+
+    def __new__(cls, frame: bytes, what: str) -> Page: ...
+    @property
+    def frame(self) -> bytes: ...
+    @property
+    def series(self) -> int: ...
+    @property
+    def columns(self) -> int: ...
+    def keys(self) -> _Ints: ...
+    def counts(self) -> _Ints: ...
+    def fields(self) -> _Ints:
+        """Those of the metrics' states, one field after the other."""
+    def read(
+        self, series: _Ints, start_ns: int, stop_ns: int, columns: Sequence[int | None]
+    ) -> tuple[_Ints, _Ints, list[_Floats]]:
+        """The counts, times and columns of some series' rows in a range. A column of `None` is absent."""
+
 # Labelled series
 
 # PromQL

@@ -6,6 +6,7 @@ pub mod error;
 pub mod histogram;
 pub mod labels;
 pub mod matchers;
+pub mod page;
 #[cfg(feature = "python")]
 mod python;
 pub mod samples;

@@ -1,11 +1,11 @@
 import struct
+import zlib
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gnocchilite.archive.format import codec, frames, integers
 from gnocchilite.archive.format.pages import RAW, Page, column_order, encode_page
 from gnocchilite.archive.states import States
 from gnocchilite.incoming.batch import Measures, check_batch, decode_batches, split_into_batches
@@ -27,10 +27,10 @@ series_values = st.one_of(
 )
 
 
-@given(st.lists(int64s, max_size=40))
-def test_integers_come_back(numbers):
-    packed = integers.pack_ints(np.array(numbers, np.int64))
-    assert integers.unpack_ints(memoryview(packed), len(numbers)).tolist() == numbers
+def page_of(series):
+    """Each series is a list of values, and has a sample each nanosecond."""
+    keys = np.arange(len(series)).repeat([len(each) for each in series])
+    return encode_page(Table(keys, np.arange(len(keys)), {RAW: np.concatenate(series)}), None, 0)
 
 
 stepped = st.builds(
@@ -46,26 +46,21 @@ stepped = st.builds(
 
 
 @given(st.lists(stepped | st.lists(int64s, min_size=1, max_size=5), min_size=1, max_size=6))
-def test_series_of_integers_come_back(series):
-    numbers, counts = np.concatenate(series, dtype=np.int64), np.array([len(each) for each in series])
-    packed = b"".join(integers.pack_steps(numbers, counts))
-    assert integers.unpack_steps(memoryview(packed), counts).tolist() == numbers.tolist()
+def test_any_steps_between_values_come_back(series):
+    page = Page(page_of([np.array(each).view(np.float64) for each in series]), [RAW], "a page")
+    for place, numbers in enumerate(series):
+        assert page.rows(np.array([place]), [RAW]).columns[RAW].view(np.int64).tolist() == numbers
 
 
 def test_a_common_factor_and_a_steady_growth_cost_next_to_nothing():
-    noise = np.random.default_rng(1).integers(0, 16, 4000)
-    packed = integers.pack_steps(4096 * (noise + 90_000).cumsum(), np.array([4000]))
-    assert 8 * len(codec.compress_apart(packed)) / 4000 < 4.2  # bits, of which the noise has 4
+    noise = np.random.default_rng(1).integers(0, 16, 8000)
+    assert 8 * len(page_of([4096.0 * (noise + 90_000).cumsum()])) / 8000 < 4.3  # bits; the noise has 4
 
 
-@given(st.lists(series_values, min_size=1, max_size=6))
-def test_floats_come_back_bit_for_bit(series):
-    values, counts = (
-        np.array([value for each in series for value in each]),
-        np.array([len(each) for each in series]),
-    )
-    packed = codec.decompress(codec.compress_apart(codec.pack_floats(values, counts)))
-    assert codec.unpack_floats(packed, counts, 2).tobytes() == values.tobytes()
+@given(st.lists(series_values.filter(len), min_size=1, max_size=6), st.integers(0, 60), st.integers(0, 60))
+def test_floats_come_back_bit_for_bit(series, start_ns, stop_ns):
+    table = Page(page_of(series), [RAW], "a page").rows(np.arange(len(series)), [RAW], start_ns, stop_ns)
+    assert table.columns[RAW].tobytes() == np.concatenate(series)[start_ns:stop_ns].tobytes()
 
 
 @given(st.lists(series_values.filter(len), min_size=1, max_size=5), st.sampled_from([1, 3, 50]))
@@ -78,9 +73,9 @@ def test_a_block_page_gives_back_every_column(series, step):
     table = aggregate(points, step, methods)
     page = Page(encode_page(table, None, step), methods, "a page")
     assert page.keys.repeat(page.counts).tolist() == table.keys.tolist()
-    assert page.times_ns.tolist() == table.times_ns.tolist()
+    assert page.table().times_ns.tolist() == table.times_ns.tolist()
     for method in reversed(methods):
-        assert page.values([method])[method].tobytes() == table.columns[method].tobytes()
+        assert page.table([method]).columns[method].tobytes() == table.columns[method].tobytes()
 
 
 def test_columns_that_can_be_derived_take_almost_no_space():
@@ -118,12 +113,9 @@ def test_any_damage_to_a_page_is_noticed():
             Page(frame, [RAW], "page 3")
 
 
-def test_a_newer_format_is_not_taken_for_damage(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setitem(frames.VERSIONS, "Page", 3)
-        frame = frames.seal(b"", "Page")
-    with pytest.raises(TooNew, match="version 3, from a later release"):
-        frames.unseal(frame, "a page")
+def test_a_newer_format_is_not_taken_for_damage():
+    with pytest.raises(TooNew, match="version 4, from a later release"):
+        Page(struct.pack("<IB", zlib.crc32(b"\4"), 4), [RAW], "a page")
 
 
 def measures_of(runs):

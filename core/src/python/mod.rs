@@ -4,6 +4,7 @@
 
 mod decode;
 mod labels;
+mod pages;
 mod samples;
 
 use pyo3::exceptions::PyRuntimeError;
@@ -43,6 +44,7 @@ impl From<PyErr> for Error {
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     decode::register(module)?;
     labels::register(module)?;
+    pages::register(module)?;
     samples::register(module)?;
     Ok(())
 }

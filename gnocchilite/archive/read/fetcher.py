@@ -7,8 +7,6 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from gnocchilite.archive.format.manifest import Extent, Loss, Run, RunHeader
 from gnocchilite.archive.format.objects import Index
 from gnocchilite.archive.format.pages import Page
@@ -17,14 +15,12 @@ from gnocchilite.model.errors import Damaged
 from gnocchilite.storage.base import ObjectStore, Range
 
 T = TypeVar("T", Index, Page)
-A = TypeVar("A", bound=np.ndarray)
 Touched = list[tuple[Index, list[int]]]  # pages, by their numbers in each object
 
 _MAX_GAP_BYTES = 32 * 1024  # reading through a gap this small is cheaper than another request
-_DECODED_BYTES = 8 * 2**20
 
 
-class LeastRecentlyUsed:
+class Cache:
     """Drops the least recently used entries past `max_bytes`."""
 
     def __init__(self, max_bytes: int) -> None:
@@ -48,22 +44,6 @@ class LeastRecentlyUsed:
             self._entries[key] = value, size_bytes
             while self._free_bytes < 0:
                 self._free_bytes += self._entries.popitem(last=False)[1][1]
-
-    def remember(self, key: Hashable, make: Callable[[], A]) -> A:
-        array: A | None = self.get(key)
-        if array is None:
-            array = make()
-            self.put(key, array, 256 + array.nbytes)
-        return array
-
-
-class Cache(LeastRecentlyUsed):
-    """Pages stay compressed, at a tenth of the size. The columns of the last few are in `decoded`."""
-
-    def __init__(self, max_bytes: int) -> None:
-        decoded_bytes = min(max_bytes // 4, _DECODED_BYTES)
-        super().__init__(max_bytes - decoded_bytes)
-        self.decoded = LeastRecentlyUsed(decoded_bytes)
 
 
 class Request(NamedTuple):
@@ -124,7 +104,7 @@ class Fetcher:
         for where, frame in self._read(missing).items():
             index, number = missing[where]
             what = f"page {number} of object {where.name}"
-            decode = partial(Page, columns=index.columns, what=what, remember=self._cache.decoded.remember)
+            decode = partial(Page, columns=index.columns, what=what)
             if page := self._decode(decode, frame, where, index.header, index.extent(number)):
                 self._cache.put((where.name, number), page, page.memory_bytes)
                 found[where.name, number] = page

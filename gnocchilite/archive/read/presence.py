@@ -181,7 +181,11 @@ def _nearest(sack: Sack, keys: Ints, span: Span, snapshot: Snapshot) -> Ints:
         check_time()
         for page in fetcher.pages(Request(part, wide))[0]:
             if len(series := wide.series_in(page)):
-                at, times_ns, starts = keys.searchsorted(page.keys[series]), page.times_ns, page.starts
+                at, times_ns, starts = (
+                    keys.searchsorted(page.keys[series]),
+                    page.table(()).times_ns,
+                    page.counts.cumsum() - page.counts,
+                )
                 is_before = times_ns < start_ns
                 latest_ns = np.maximum.reduceat(np.where(is_before, times_ns, _UNKNOWN), starts)
                 earliest_ns = np.minimum.reduceat(np.where(is_before, MAX_TIME_NS, times_ns), starts)

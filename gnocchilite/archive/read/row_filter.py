@@ -11,8 +11,8 @@ from gnocchilite.archive.format.manifest import Extent
 from gnocchilite.archive.format.objects import Index
 from gnocchilite.archive.format.pages import RAW, Page
 from gnocchilite.archive.states import States
-from gnocchilite.series.points import ABSENT, MAX_TIME_NS, NO_INTS, Ints, Mask, Table
-from gnocchilite.series.runs import locate, run_rows, settled_order
+from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Mask, Table
+from gnocchilite.series.runs import locate, settled_order
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,24 +69,9 @@ class RowFilter:
         return locate(self.keys, page.keys)[1].nonzero()[0]
 
     def _rows(self, page: Page, series: Ints, columns: Sequence[str]) -> Table:
-        counts, first = page.counts[series], page.starts.item(series.item(0))
-        rows: slice | Ints
-        if series.item(-1) - series.item(0) == len(series) - 1:
-            rows = slice(first, page.starts.item(series.item(-1)) + counts.item(-1))
-        else:
-            rows = run_rows(page.starts[series], counts)
-        keys, times_ns = page.keys[series].repeat(counts), page.times_ns[rows]
-        if self.is_timed:
-            is_inside = (times_ns >= self.start_ns) & (times_ns < self.stop_ns)
-            if np.count_nonzero(is_inside) < len(times_ns):
-                inside = is_inside.nonzero()[0]
-                keys, times_ns = keys.take(inside), times_ns.take(inside)
-                rows = inside + first if isinstance(rows, slice) else rows.take(inside)
-        stored = page.values([name for name in columns if name in page.columns]) if len(keys) else {}
-        values = {
-            name: stored[name][rows] if name in stored else np.full(len(keys), ABSENT) for name in columns
-        }
-        return Table(keys, times_ns, values)
+        if not self.is_timed:  # with the placeholders, which lie before 1970
+            return page.rows(series, columns)
+        return page.rows(series, columns, self.start_ns, self.stop_ns)
 
     def buckets(self, pages: Sequence[Page], columns: Sequence[str]) -> Table:
         """From pages of blocks, oldest first. A column that a page lacks is absent."""

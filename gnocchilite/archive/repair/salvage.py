@@ -4,15 +4,18 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from gnocchilite import _core
 from gnocchilite.archive.format.manifest import Kind, Loss, Part, Run, RunHeader, loses_states
 from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
-from gnocchilite.archive.format.pages import RAW, Page, column_order, page_length
+from gnocchilite.archive.format.pages import RAW, Page, column_order
 from gnocchilite.archive.read.late import RESTING_COLUMN
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.upkeep.rewrite import Rewrite
 from gnocchilite.archive.windows import RESTING_NS, policy_of
 from gnocchilite.model.errors import Damaged
 from gnocchilite.storage import Range
+
+_HEADER_BYTES = 2048  # enough for the header of a page with every method
 
 
 def salvage(sack: Sack, damaged: set[str]) -> None:
@@ -47,7 +50,7 @@ def _walk_pages(rewrite: Rewrite, run: Run, part: Part) -> tuple[tuple[Part, ...
     writer, offset = rewrite.sack.writer(rewrite.base, run.header), 0
     while offset < part.index_offset:
         try:
-            end = offset + page_length(memoryview(data)[offset:])
+            end = offset + _core.page_length(data[offset : offset + _HEADER_BYTES])
             page = Page(data[offset:end], columns, "a page")
         except Damaged:
             break

@@ -60,7 +60,7 @@ class RunWriter:
     def copy(self, page: Page) -> None:
         """As `add`, without encoding it again. It must have the same columns as the others."""
         self._columns = tuple(page.columns)
-        self._add_page(page.frame, Table(page.keys.repeat(page.counts), page.times_ns, {}), len(page.keys))
+        self._add_page(page.frame, page.table(()), len(page.keys))
 
     def _add_page(self, page: bytes, rows: Table, series: int) -> None:
         extent = rows.keys[0], rows.keys[-1], rows.times_ns.min(), rows.times_ns.max()

@@ -11,7 +11,6 @@ from gnocchilite.cli import uwsgi
 from gnocchilite.cli.command import argument, checked_backends, command, say
 from gnocchilite.cli.supervisor import Part, run_apart, stop_on_signal, supervise
 from gnocchilite.config import Config
-from gnocchilite.config.api import ServerOptions
 from gnocchilite.config.metricd import ArchiveOptions, MetricdOptions
 
 LOG = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ _ADDRESS = (
 def serve(args: argparse.Namespace, config: Config) -> int:
     """Set everything up, then run the API and metricd together. Needs no configuration or other server."""
     config = config.replace("api", host=args.host, port=args.port)
-    listeners = uwsgi.listen(config.get(ServerOptions))
+    listeners = uwsgi.listen(config)
     run_apart(partial(_upgrade, config))  # or Alembic would stay in every process's memory
     url = uwsgi.url_of(listeners[0])
     greeting = f"gnocchilite is serving on {url}\nBrowse it at {url}/ui\nPress Ctrl-C to stop."
@@ -39,7 +38,7 @@ def serve(args: argparse.Namespace, config: Config) -> int:
 def api(args: argparse.Namespace, config: Config) -> int:
     """Serve the REST API."""
     config = config.replace("api", host=args.host, port=args.port)
-    listeners = uwsgi.listen(config.get(ServerOptions))
+    listeners = uwsgi.listen(config)
     announce = partial(LOG.info, "Listening on %s", uwsgi.url_of(listeners[0]))
     supervise(_api_processes(config, listeners), on_start=announce)
     return 0

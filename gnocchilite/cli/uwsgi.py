@@ -17,9 +17,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from gnocchilite.api.auth.names import is_loopback
 from gnocchilite.cli.supervisor import stop_on_signal
 from gnocchilite.config import Config
-from gnocchilite.config.api import ApiOptions, ServerOptions
+from gnocchilite.config.api import ApiOptions, AuthOptions, ServerOptions
 from gnocchilite.config.logs import LogOptions
 from gnocchilite.model.errors import Misconfigured
 
@@ -35,8 +36,15 @@ _LOADED_MODULE = "gnocchilite_loaded"
 _STOPPING = "503 Service Unavailable", [("Retry-After", "2"), ("Content-Length", "0")]
 
 
-def listen(options: ServerOptions) -> list[socket.socket]:
+def listen(config: Config) -> list[socket.socket]:
     """A socket for each process, over which the kernel spreads the connections."""
+    options = config.get(ServerOptions)
+    is_local = is_loopback(options.host.strip("[]")) or options.host == "localhost"
+    if options.uwsgi_mode == "socket" and not is_local and not config.get(AuthOptions).trust_remote_names:
+        raise Misconfigured(
+            f"[api] uwsgi_mode = socket lets whoever reaches {options.host}:{options.port} act as the web "
+            "server, and so as anyone. Listen on loopback, or set [api] trust_remote_names = true"
+        )
     host, family = options.host.strip("[]"), socket.AF_INET6 if ":" in options.host else socket.AF_INET
     deadline = time.monotonic() + BIND_PATIENCE_S
     while True:
@@ -123,14 +131,14 @@ class Server:
 
     def _arguments(self) -> list[str]:
         # The socket that keeps connections alive wakes every thread for each new one, which costs 3 ms.
-        socket_options = ["--add-header=Connection: close"] if self._speaks_http else []
+        closing = ["--add-header=Connection: close"] if self._speaks_http else []
         return [
             f"--{'http-socket' if self._speaks_http else 'socket'}=fd://{self._listener.fileno()}",
-            *socket_options,
+            *closing,
             f"--module={_LOADED_MODULE}:load()",
             f"--threads={self._threads}",
             "--thread-stacksize=1536",  # KiB; the usual 8 MiB each would exceed a limit on address space
-            *("--need-app", "--single-interpreter", "--enable-threads", "--tcp-nodelay"),
+            *("--need-app", "--single-interpreter", "--enable-threads"),
             "--buffer-size=65535",  # the most that uWSGI takes; Grafana's URLs list every metric of a graph
             f"--chunked-input-limit={self._config.get(ApiOptions).max_body_size + 2**17}",
             f"--socket-timeout={SILENCE_TIMEOUT_S}",

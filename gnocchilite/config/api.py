@@ -74,7 +74,8 @@ class AuthOptions(Section):
     )
     trust_remote_names: bool = option(
         False,
-        "Without `password_file`, believe the user name of any client, not only of a local one. "
+        "Without `password_file`, believe the user name of any client, not only of a local one; and let "
+        "`uwsgi_mode = socket` listen beyond loopback. "
         "Whoever reaches the port can then act as admin.",
     )
     max_token_days: int = option(

@@ -16,7 +16,7 @@ from gnocchilite.model.text import NOT_VALID, check_text
 from gnocchilite.model.time import format_timestamp, parse_timestamp
 
 # The prefix tells a token from a password, and lets secret scanners find a leaked one.
-SECRET = re.compile(r"glt_[0-9a-f]{48}")
+SECRET, SECRET_LENGTH = re.compile(r"glt_[0-9a-f]{48}"), 52
 
 
 class Token(NamedTuple):

@@ -1,7 +1,9 @@
 import bcrypt
 import pytest
 
-from gnocchilite.api.auth import passwords
+from gnocchilite.api.auth import open_authenticator, passwords
+from gnocchilite.cli import uwsgi
+from gnocchilite.config import Config
 from gnocchilite.model.errors import Misconfigured
 from tests.harness import Api, basic
 from tests.servers.keystone import Keystone
@@ -42,6 +44,7 @@ def test_without_passwords_only_a_local_client_is_believed(api):
         assert status(api, REMOTE_ADDR=peer) == 401
     for header in ("X-Forwarded-For", "Forwarded", "X-Real-IP", "Via", "X-Forwarded-Host"):
         assert status(api, headers={header: "127.0.0.1"}) == 401
+    assert status(api, headers={"Connection": "close"}, SERVER_PROTOCOL="HTTP/1.0") == 401  # a bare nginx
     assert "trust_remote_names" in api.call("GET", "/v1/metric", REMOTE_ADDR=FAR).text
 
 
@@ -124,6 +127,20 @@ def test_remote_user_comes_only_from_the_web_server(tmp_path):
     assert api.call("GET", "/v1/status", REMOTE_USER="admin").status_code == 200
 
 
+def test_a_near_miss_of_a_keystone_option_stops_the_start():
+    login = {"auth_type": "password", "auth_url": "http://127.0.0.1/v3", "username": "u", "password": "p"}
+    login |= {"auth_uri": "http://127.0.0.1", "memcache_servers": "127.0.0.1", "project_domain_name": "d"}
+    config = Config({"api": {"auth_mode": "keystone"}, "keystone_authtoken": login})
+    open_authenticator(config)
+    with pytest.raises(Misconfigured, match="did you mean memcache_security_strategy"):
+        open_authenticator(config.replace("keystone_authtoken", memcache_security_stratgy="ENCRYPT"))
+
+
+def test_uwsgi_s_protocol_which_names_its_own_user_is_for_loopback():
+    with pytest.raises(Misconfigured, match="trust_remote_names"):
+        uwsgi.listen(Config({"api": {"uwsgi_mode": "socket", "host": FAR}}))
+
+
 @pytest.mark.slow
 def test_keystone(tmp_path):
     with Keystone() as keystone:
@@ -148,6 +165,9 @@ def test_keystone(tmp_path):
             "ours"
         ]
         assert [call(token, "GET", "/v1/status").status_code for token in (admin, clerk)] == [200, 403]
+        elsewhere = {"id": "billed", "project_id": "elsewhere"}
+        assert call(clerk, "POST", "/v1/resource/generic", elsewhere).status_code == 403
+        assert call(clerk, "POST", "/v1/token", {"name": "t", "scope": "read"}).json["expires_at"]
         for token in (None, "", "forged", "é\x01"):
             reply = call(token, "GET", "/v1/metric")
             assert (reply.status_code, reply.json["code"]) == (401, 401)

@@ -1,7 +1,9 @@
 """Callers known by a Keystone token."""
 
+import difflib
 import io
 import logging
+from collections.abc import Collection
 from typing import Any
 
 from gnocchilite.config import Config
@@ -15,6 +17,8 @@ DEFAULTS = {
     "http_connect_timeout": "5",
     "http_request_max_retries": "1",
     "service_type": "metric",  # as the access rules of application credentials name us
+    # Older versions of the library let any user's second token switch those rules off.
+    "service_token_roles_required": "true",
 }
 # The library checks those rules against the catalogue, and fails without it.
 OVERRIDES = {"delay_auth_decision": "false", "include_service_catalog": "true"}
@@ -39,6 +43,10 @@ class KeystoneAuth:
         given = config.values.get(SECTION, {})
         if "auth_type" not in given:
             raise Misconfigured(f"[{SECTION}] auth_type: it must be set, with the service's own login")
+        declared = (each for _, group in auth_token.list_opts() for each in group)
+        _refuse_near_misses(
+            given, [named.name for each in declared for named in (each, *each.deprecated_opts)]
+        )
         uri = given.get("www_authenticate_uri") or given.get("auth_url", "")
         self.challenge: str | None = f'Keystone uri="{uri}"'
         options = {**DEFAULTS, **given, **OVERRIDES, "www_authenticate_uri": uri}
@@ -70,6 +78,13 @@ class KeystoneAuth:
         return Caller(
             f"{user_id}:{project_id or ''}", user_id, project_id, roles, shown.get("HTTP_X_DOMAIN_ID")
         )
+
+
+def _refuse_near_misses(given: Collection[str], known: Collection[str]) -> None:
+    """The library would only log them. Names that are far from its own belong to the login plugin."""
+    for name in given:
+        if name not in known and (guesses := difflib.get_close_matches(name, known, 1, 0.9)):
+            raise Misconfigured(f"[{SECTION}] {name} is not a known option; did you mean {guesses[0]}?")
 
 
 def _admit(env: dict[str, Any], start_response: Any) -> list[bytes]:

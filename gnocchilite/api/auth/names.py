@@ -81,20 +81,22 @@ def caller_named(raw: bytes) -> Caller:
 def _is_local(env: dict[str, Any]) -> bool:
     """A browser on this host also calls for any site whose name its owner has pointed at loopback."""
     return (
-        _is_loopback(env.get("REMOTE_ADDR", ""))
+        is_loopback(env.get("REMOTE_ADDR", ""))
         and _names_this_host(env.get("HTTP_HOST", "localhost"))
         and env.keys().isdisjoint(FORWARDING_HEADERS)
+        # Only this tells of an nginx whose site has nothing but proxy_pass.
+        and not (env.get("SERVER_PROTOCOL") == "HTTP/1.0" and env.get("HTTP_CONNECTION") == "close")
     )
 
 
 @lru_cache(maxsize=64)
 def _names_this_host(host: str) -> bool:
     name = re.sub(r":\d*$", "", host.lower()).strip("[]").removesuffix(".")
-    return f".{name}".endswith(".localhost") or name in ("0.0.0.0", "::") or _is_loopback(name)
+    return f".{name}".endswith(".localhost") or name in ("0.0.0.0", "::") or is_loopback(name)
 
 
 @lru_cache(maxsize=64)
-def _is_loopback(peer: str) -> bool:
+def is_loopback(peer: str) -> bool:
     try:
         return ipaddress.ip_address(peer.lower().removeprefix("::ffff:")).is_loopback
     except ValueError:

@@ -12,7 +12,7 @@ from gnocchilite.indexer.tokens import Tokens
 from gnocchilite.model.access import Caller
 from gnocchilite.model.errors import Unauthenticated
 from gnocchilite.model.resources import resource_time
-from gnocchilite.model.tokens import SECRET, Token, digest_of
+from gnocchilite.model.tokens import SECRET, SECRET_LENGTH, Token, digest_of
 
 MAX_REMEMBERED = 100_000
 _TRUST_S = 0.5  # how long a process goes on without asking whether a token was revoked
@@ -28,7 +28,8 @@ class TokenAuth:
         self._memory: tuple[float, object, dict[str, Token]] = (-_TRUST_S, None, {})
 
     def identify(self, env: dict[str, Any]) -> Caller:
-        if not (secret := _secret_in(env.get("HTTP_AUTHORIZATION", ""))):
+        authorization = env.get("HTTP_AUTHORIZATION", "")
+        if len(authorization) < SECRET_LENGTH or not (secret := _secret_in(authorization)):
             return self._others.identify(env)
         remembered, digest = self._remembered(), digest_of(secret)
         if not (token := remembered.get(digest)):

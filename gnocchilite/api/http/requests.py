@@ -73,11 +73,18 @@ def is_form(req: falcon.Request) -> bool:
 
 def form_and_query(req: falcon.Request, *, with_form: bool = True) -> dict[str, list[str]]:
     """The parameters of a form, and then those of the URL."""
-    try:
-        text = f"{read_body(req).decode() if with_form and is_form(req) else ''}&{req.query_string}"
-        return parse_qs(text, keep_blank_values=True, errors="strict", max_num_fields=MAX_PARAMETERS)
-    except ValueError as error:
-        raise Invalid(f"error parsing form values: {error}") from None
+    parameters: dict[str, list[str]] = {}
+    if with_form and is_form(req):
+        try:
+            text = read_body(req).decode()
+            parameters = parse_qs(
+                text, keep_blank_values=True, errors="strict", max_num_fields=MAX_PARAMETERS
+            )
+        except ValueError as error:
+            raise Invalid(f"error parsing form values: {error}") from None
+    for name, values in req.params.items():  # Falcon has parsed these already
+        parameters.setdefault(name, []).extend([values] if isinstance(values, str) else values)
+    return parameters
 
 
 def single_param(req: falcon.Request, name: str) -> str | None:

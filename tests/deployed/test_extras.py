@@ -1,9 +1,7 @@
 """Each extra, in an environment that has no other, at the newest versions and at the lowest declared."""
 
-import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import bcrypt
 import pytest
@@ -14,11 +12,9 @@ from tests.ingest.support import write_request
 from tests.operations.support import START, new_metric, post, values
 from tests.promql.support import PROTOBUF
 from tests.servers import Swift
-from tests.servers.programs import uv_environment
+from tests.servers.programs import ROOT, built_wheel, uv
 
 pytestmark = pytest.mark.deployed
-
-ROOT = Path(__file__).parents[2]
 
 
 class Installed(Service):
@@ -31,14 +27,11 @@ class Installed(Service):
 @pytest.fixture(params=["highest", "lowest-direct"])
 def service_with(request, tmp_path):
     def service_with(extras, options=None):
-        def uv(*words):
-            subprocess.run([sys.executable, "-m", "uv", "--quiet", *words], check=True, env=uv_environment())
-
         venv, chosen = tmp_path / "venv", [f"--extra={extra}" for extra in extras]
         uv("venv", "--python", sys.executable, venv)
         install = ["pip", "install", "--python", venv]
         uv(*install, "--resolution", request.param, "-r", ROOT / "pyproject.toml", *chosen)
-        uv(*install, "--no-deps", "--editable", ROOT)
+        uv(*install, "--no-deps", built_wheel())
         service = Installed(tmp_path, options)
         service.programs = venv / "bin"
         return service

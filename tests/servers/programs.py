@@ -1,18 +1,22 @@
 """Find what the tests need from outside their own environment."""
 
+import atexit
 import fcntl
+import functools
 import importlib.util
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-CACHE = (Path(__file__).parents[2] / ".servers").resolve()
+ROOT = Path(__file__).parents[2]
+CACHE = (ROOT / ".servers").resolve()
 
 
 def missing(what, command):
@@ -78,6 +82,22 @@ def cached_conda(name, package):
             subprocess.run([program, "create", "-qy", "-p", prefix, "-c", "conda-forge", package], check=True)
             stamp.write_text(package)
     return prefix / "bin"
+
+
+@functools.cache
+def built_wheel():
+    """The project's, from the core that installing it for the tests has compiled."""
+    folder = Path(tempfile.mkdtemp(prefix="gnocchilite-wheel-"))
+    atexit.register(shutil.rmtree, folder)
+    uv("build", "--wheel", "--python", sys.executable, "--out-dir", folder, ROOT)
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def uv(*words, **environment):
+    subprocess.run(
+        [sys.executable, "-m", "uv", "--quiet", *words], check=True, env=uv_environment() | environment
+    )
 
 
 def uv_environment():

@@ -4,6 +4,7 @@ from gnocchilite import ownership
 from gnocchilite.archive import Archive, Inspector, Tuning, markers_in, read_home
 from gnocchilite.config import Config
 from gnocchilite.config.api import ArchivePolicyOptions
+from gnocchilite.config.drivers import queue_follows_storage
 from gnocchilite.config.metricd import ArchiveOptions
 from gnocchilite.incoming import open_incoming
 from gnocchilite.incoming.base import TimedIncoming
@@ -40,18 +41,15 @@ class Backends:
         if take_over:
             ownership.take_over(self.store, self.incoming, installation)
         ownership.claim_store(self.store, installation, lambda: self._is_new() and self._has_objects())
-        ownership.claim_queue(self.incoming, installation, lambda: self._is_new() and self._has_batches())
+        self._claim_queue()
         self.incoming.upgrade()
 
     def require_ready(self) -> None:
         """Every store answers, is up to date, keeps what it confirms, and is this installation's."""
         self.indexer.require_current()
         self._require_durable()
+        self._claim_queue()
         home = read_home(self.indexer)
-        # A queue loses its mark with its contents, and must go on afterwards.
-        ownership.claim_queue(
-            self.incoming, home.installation, lambda: self._is_new() and self._has_batches()
-        )
         # Until a move is finished, the indexer itself says where the archives are.
         if not ownership.is_marked(self.store, home.installation) and home.options is None:
             if markers_in(self.store):
@@ -64,6 +62,18 @@ class Backends:
     def _require_durable(self) -> None:
         self.incoming.require_durable()
         self.store.require_durable()
+
+    def _claim_queue(self) -> None:
+        """Any process may do this, since a queue loses its mark with its contents, and must go on."""
+        home, is_upgraded = read_home(self.indexer), self.indexer.format() == FORMAT
+        if home.marker and is_upgraded and queue_follows_storage(self.config) and not self.incoming.owner():
+            raise Misconfigured(
+                "[incoming] has followed [storage] to its new place, and would miss the measures that wait "
+                "in the old one. Write out in [incoming] the driver and the place that it had before the move"
+            )
+        ownership.claim_queue(
+            self.incoming, home.installation, lambda: self._is_new() and self._has_batches()
+        )
 
     def _is_new(self) -> bool:
         """Whether it has never archived anything, nor comes from a release that marked no store."""

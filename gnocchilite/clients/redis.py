@@ -95,6 +95,7 @@ def _client(settings: dict[str, Any]) -> Any:
     common: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "protocol": 2, "socket_keepalive": True}
     common["max_connections"] = _MAX_CONNECTIONS
     arguments = common | {"socket_timeout": timeout_s, "socket_connect_timeout": timeout_s}
+    arguments["ssl_check_hostname"] = True  # redis-py 5 would take any certificate that it can verify
     arguments |= {name: value for name, value in settings.items() if not name.startswith("sentinel")}
     if "sentinel" not in settings:
         return redis.Redis(**arguments)
@@ -124,7 +125,10 @@ class RedisServer:
         settings = parse_url(options.redis_url)
         self.client = _client(settings)
         self.database: int = settings["db"]
-        self._replicas, self._accepts_loss = options.redis_replicas, options.redis_accept_loss
+        self._accepts_loss = options.redis_accept_loss
+        # A fail-over loses whatever the primary confirmed alone.
+        usual_replicas = int("sentinel" in settings and not self._accepts_loss)
+        self._replicas = usual_replicas if options.redis_replicas is None else options.redis_replicas
         self.name = f"Redis at {settings.get('unix_socket_path') or '{host}:{port}'.format(**settings)}"
 
     @contextmanager
@@ -150,7 +154,9 @@ class RedisServer:
         pipeline.execute_command(*command)
         reply, copies = pipeline.wait(self._replicas, _REPLICA_TIMEOUT_MS).execute()
         if copies < self._replicas:
-            raise Unavailable(f"{self.name} failed: {copies} of {self._replicas} replicas confirmed a write")
+            raise Unavailable(
+                f"{self.name} failed: {copies} of {self._replicas} redis_replicas confirmed a write"
+            )
         return reply
 
     def refuse_gnocchi(self) -> None:

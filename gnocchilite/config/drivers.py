@@ -37,8 +37,10 @@ class DriverOptions:
         "The Redis server, with any password, TLS and Sentinel settings. See docs/deployment.md.",
         secret=True,
     )
-    redis_replicas: int = option(
-        0, "How many Redis replicas must confirm a write before it counts as kept.", minimum=0
+    redis_replicas: int | None = option(
+        None,
+        "How many Redis replicas must confirm a write. Unset, it is 1 under Sentinel, and otherwise 0.",
+        minimum=0,
     )
     redis_accept_loss: bool = option(
         False,
@@ -119,3 +121,9 @@ def incoming_options(config: Config) -> IncomingOptions:
         f"[incoming] driver: {options.driver}{origin} can keep archives, but not incoming measures. "
         "Set it to redis or ceph, or to file on a single host; [storage] can stay as it is."
     )
+
+
+def queue_follows_storage(config: Config) -> bool:
+    """Whether [incoming] takes its place from [storage]."""
+    places = {"file_basepath", "redis_url", "ceph_pool"} & config.values.get("incoming", {}).keys()
+    return not places and incoming_options(config).driver == storage_options(config).driver

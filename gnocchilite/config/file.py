@@ -17,9 +17,9 @@ Values = dict[str, dict[str, str]]
 # configparser would take an indented option or section for the rest of the value above it.
 _INDENT = re.compile(r"^[ \t]+(?=\[|[\w.-]+[ \t]*[=:](?![ \t]*//))", re.MULTILINE)
 _POLICY_DIRS = re.compile(r"^policy[_-]dirs[ \t]*[=:](.*)", re.MULTILINE | re.IGNORECASE)  # repeats add up
-_QUOTED = re.compile(r"""(['"])(.*?)\1(?:[ \t]+[#;][^\n]*)?""", re.DOTALL)
+_QUOTED = re.compile(r"""(['"])(.*?)\1(?:\s+[#;][^\n]*)?""", re.DOTALL)
 # A password may hold or begin with either sign, so a comment needs a space before it, or else after it.
-_COMMENT = re.compile(r"[ \t]+[#;].*|^[#;](?:[ \t].*)?$", re.MULTILINE)
+_COMMENT = re.compile(r"[^\S\n]+[#;].*|^[#;](?:[^\S\n].*)?$", re.MULTILINE)
 _REFERENCE = re.compile(r"[$\\]\$|\$(?P<bare>\w+)|\$\{(?P<braced>[\w.]+)\}")
 
 

@@ -42,6 +42,7 @@ def load(tmp_path):
         CLEAN.replace("http://a,http://b", "\n  http://a,\n  http://b"),
         CLEAN.replace("9000", "1") + "[api]\nport = 9000\n",
         CLEAN.replace("\n", "  # a comment\n"),
+        CLEAN.replace("true", "true\N{NO-BREAK SPACE}# pasted"),
         CLEAN.replace("9000", '"9000"\t; it\'s "fixed"').replace("a,http", "a,  #first\n  http"),
         "[DEFAULT]\nbase = 90\n" + CLEAN.replace("9000", "${base}00"),
     ],

@@ -21,8 +21,8 @@ def connect(url, **more):
     return closing(prepared_incoming({"driver": "redis", "redis_url": url, **more}))
 
 
-def assert_works(url):
-    with connect(url) as incoming, closing(incoming.listen([0])) as listener:
+def assert_works(url, **options):
+    with connect(url, **options) as incoming, closing(incoming.listen([0])) as listener:
         incoming.append({0: make_batch(url.encode())})
         assert listener.wait(10) == {0}
         assert payloads(incoming, 0)[-1] == url.encode()
@@ -88,7 +88,8 @@ def test_tls_with_client_certificates_directly_and_through_a_sentinel(tmp_path):
         ]
         with Sentinel(port, *lines):
             assert_works(
-                f"redis://127.0.0.1:{sentinel_port}?sentinel=main&sentinel_ssl=true&ssl=true&{query}"
+                f"redis://127.0.0.1:{sentinel_port}?sentinel=main&sentinel_ssl=true&ssl=true&{query}",
+                redis_replicas=0,
             )
         assert server.client().xlen("gnocchilite:1:sack:0") == 3
 
@@ -127,7 +128,7 @@ def test_a_fail_over_keeps_what_a_replica_confirmed():
         with Sentinel(primary.port, "requirepass secret") as sentinel:
             url = f"redis://127.0.0.1:{free_port()}?sentinel=main&sentinel_password=secret"
             url += f"&sentinel_fallback=127.0.0.1:{sentinel.port}"
-            with connect(url, redis_replicas=1) as careful, connect(url) as incoming:
+            with connect(url) as careful, connect(url, redis_replicas=0) as incoming:
                 listener = incoming.listen([0])
                 wait_until(lambda: "+slave" in sentinel.process.log.read_text(), "the Sentinel knows both")
                 careful.append({0: make_batch(b"before")})
@@ -139,7 +140,7 @@ def test_a_fail_over_keeps_what_a_replica_confirmed():
                 incoming.append({0: make_batch(b"after")})
                 assert wait_until(lambda: listener.wait(1), "a notice", ignore=Unavailable) == {0}
                 assert replica.client().xlen("gnocchilite:1:sack:0") == 2
-                with pytest.raises(Unavailable, match="0 of 1 replicas"):
+                with pytest.raises(Unavailable, match="0 of 1 redis_replicas"):
                     careful.append({0: make_batch()})
 
 

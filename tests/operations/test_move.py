@@ -10,7 +10,9 @@ from unittest.mock import Mock
 import pytest
 
 from gnocchilite.archive.placement import read_home
+from gnocchilite.backends import Backends
 from gnocchilite.cli.move_storage import move_storage
+from gnocchilite.config import Config
 from gnocchilite.heartbeat import alone
 from gnocchilite.model.errors import Conflict, Damaged, Invalid, Misconfigured, Unavailable
 from gnocchilite.operations import move
@@ -194,3 +196,12 @@ def test_a_move_under_write_load_loses_nothing_and_refuses_no_post(tmp_path, dri
         shutil.rmtree(tmp_path / "storage")
         assert not any(statuses)
         assert [values(service, metric) for metric in metrics] == [list(range(len(statuses)))] * 20
+
+
+def test_a_queue_that_would_follow_the_archives_and_strand_its_backlog_is_refused(api, tmp_path):
+    move_to(api, tmp_path / "new")
+    options = {"indexer": api.config.values["indexer"], "storage": folder(tmp_path / "new")}
+    with contextlib.closing(Backends(Config(options))) as followed:
+        for start in (followed.prepare, followed.require_ready):
+            with pytest.raises(Misconfigured, match=r"Write out in \[incoming\]"):
+                start()

@@ -75,6 +75,8 @@ class Decoded:
         """As PromQL would write the series, cut short."""
     def stream(self, run: int) -> int | None:
         """What the series of one OTLP data point share. `target_info` is of none."""
+    def count_outside_streams(self) -> int:
+        """The samples of all runs that have no stream."""
     def refused(self) -> list[_Loss]:
         """What is wrong, and so is in no run."""
     def skipped(self) -> list[_Loss]:
@@ -86,6 +88,31 @@ class Decoded:
 
 def decode_remote_write(body: bytes, max_bytes: int) -> Decoded:
     """Of either version. `max_bytes` bounds the size after decompression."""
+
+def decode_lines(body: bytes, precision_ns: int | None, now_ns: int, database: str | None) -> Decoded:
+    """InfluxDB's line protocol. A database, unless it is empty, is the label `db`.
+
+    With None, a run's labels are its measurement, its field and then its tags, for Gnocchi's mapping.
+    """
+
+def decode_otlp(body: bytes, is_json: bool) -> Decoded: ...
+def decode_json_lines(text: bytes, first_line_number: int, extra_labels: Mapping[str, str]) -> Decoded:
+    """Whole lines of VictoriaMetrics's format for import."""
+
+def decode_measures(body: bytes, depth: int, now_ns: int) -> Decoded:
+    """Gnocchi's measures: at depth 0 a list, at 1 lists by metric id, and at 2 lists by resource and name.
+
+    A run may be empty. Its labels are `resource`, `metric`, `archive_policy_name` and `unit`, where sent.
+    """
+
+def timestamp_from_text(text: str) -> int | None:
+    """Nanoseconds, from ISO 8601 or Unix seconds. Raises `Invalid` for a date that does not exist."""
+
+def seconds_from_text(text: str) -> int | None:
+    """Nanoseconds, from a decimal number of seconds."""
+
+def seconds_from_float(seconds: float) -> int | None:
+    """Nanoseconds, as they were most likely typed."""
 
 # Pages
 

@@ -23,6 +23,15 @@ impl Error {
         Self::Invalid(text.into())
     }
 
+    /// Puts what it means for the user before the cause of an `Invalid`.
+    #[must_use]
+    pub fn explained(self, meaning: &str) -> Self {
+        match self {
+            Self::Invalid(cause) => Self::Invalid(format!("{meaning}: {cause}")),
+            other => other,
+        }
+    }
+
     pub fn damaged(text: impl Into<String>) -> Self {
         Self::Damaged(text.into())
     }

@@ -15,6 +15,7 @@ from gnocchilite.api.http.errors import add_error_handlers
 from gnocchilite.api.http.middleware import Admission
 from gnocchilite.api.routes import (
     aggregates,
+    imports,
     influxdb,
     ingest,
     measures,
@@ -45,7 +46,7 @@ from gnocchilite.query.watch import Watch
 _ROUTES = (
     *(root, monitoring, queries, tokens, ui),
     *(policies, resource_types, resources, search, metrics),
-    *(ingest, influxdb, prometheus_write, otlp, rejected),
+    *(ingest, influxdb, prometheus_write, otlp, imports, rejected),
     *(measures, search_metrics, aggregates, promql),
 )
 

@@ -22,7 +22,9 @@ class BacklogOptions(Section):
 class WriteOptions(Section):
     section = "api"
 
-    max_metrics_per_write: int = option(200_000, "Most metrics to which one request may write.", minimum=1)
+    max_metrics_per_write: int = option(
+        1_000_000, "Most metrics or series to which one request may write.", minimum=1
+    )
     max_metrics_per_tenant: int = option(
         0,
         "Most metrics that a user, or with Keystone a project, may have made. 0 means no limit. "

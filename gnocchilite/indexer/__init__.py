@@ -7,6 +7,7 @@ from sqlalchemy import Engine, literal_column, select
 
 from gnocchilite.config import Config
 from gnocchilite.config.drivers import IndexerOptions
+from gnocchilite.indexer.catalog import Catalog
 from gnocchilite.indexer.changes import ChangeFeed, NotingDatabase
 from gnocchilite.indexer.coordination.members import Members
 from gnocchilite.indexer.coordination.sacks import Sacks
@@ -55,6 +56,7 @@ class Indexer:
         self.names = Names(self.resources, self.settings)
         self.metrics = Metrics(database)
         self.rejections = Rejections(database, self.metrics)
+        self.catalog = Catalog(database)
         self.tombstones = Tombstones(database)
         self.tokens = Tokens(database)
 

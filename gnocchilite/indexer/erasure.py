@@ -22,6 +22,7 @@ from gnocchilite.indexer.sql.conditions import Condition
 from gnocchilite.indexer.sql.database import Database
 from gnocchilite.indexer.sql.dialects import AfterColon, NotTrue, among, to_json
 from gnocchilite.indexer.sql.schema import (
+    catalog,
     corrections,
     detached,
     history,
@@ -99,6 +100,7 @@ class Erasure:
         database.transact(partial(revoke_where, condition=self._is_token))
         rejected = self._scalars(self._rejections)
         database.execute(rejections.delete().where(among(rejections.c.id, rejected)))
+        database.execute(catalog.delete().where(self._tenant.made(catalog.c.creator)))
         database.in_batches(_delete_metrics, self.keys(), METRICS_PER_TRANSACTION)
         self._indexer.resources.delete_ids(self._scalars(self._resources))
         revisions = self._scalars(self._old_revisions)

@@ -174,7 +174,8 @@ class Rejections:
         with self._gathering:
             for row in rows:
                 self._gathered.add(row)
-                measures += row.measures
+                # What is skipped is no measure, and a stock Telegraf always sends some.
+                measures += 0 if row.kind == "skipped" else row.measures
         return measures
 
     def _with_creators(self, rows: list[Rejection]) -> Iterable[Rejection]:

@@ -10,7 +10,7 @@ from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import BacklogOptions
 from gnocchilite.incoming.batch import Measures, split_into_batches
 from gnocchilite.ingest.decode.columns import Columns
-from gnocchilite.model.errors import Unavailable
+from gnocchilite.model.errors import Backlogged, Unavailable
 from gnocchilite.model.metrics import Metric
 
 # How long a reading of the backlog stands. A refusal is reconsidered sooner, so that it lifts promptly.
@@ -67,7 +67,7 @@ class Sink:
         if not self._is_exact or self._clock() - self._read_at_s >= _TRUST_FULL_S:
             self._read()
         if refusal := self._refusal(sacks):
-            raise Unavailable(
+            raise Backlogged(
                 f"{refusal} [incoming] max_backlog ({self._max_backlog}); send these again later"
             )
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple
 
 from gnocchilite import memory
+from gnocchilite._core import Decoded
 from gnocchilite.ingest.cache import S
 from gnocchilite.ingest.decode.gathering import fitted_name
-from gnocchilite.ingest.decode.line_protocol import FieldKey, field_key
 from gnocchilite.ingest.finder import Finder, NamedMetric
 from gnocchilite.ingest.labelled import Labels
 from gnocchilite.model.errors import Invalid
@@ -14,7 +14,7 @@ from gnocchilite.model.labelled import NAME
 from gnocchilite.model.resource_types import Attribute, ResourceType
 from gnocchilite.model.text import shown
 
-_MEMORY_PER_CHARACTER, _MEMORY_PER_SERIES = 24, 1000
+_MEMORY_PER_SERIES = 1000
 
 PROMETHEUS_TYPE = ResourceType(
     "prometheus", dict.fromkeys(("instance", "job"), Attribute("string", min_length=1, max_length=512))
@@ -57,14 +57,21 @@ class Sources(Generic[S]):
         return shown(f"{source.original_id}/{name}")
 
 
+class FieldKey(NamedTuple):
+    measurement: str
+    tags: tuple[tuple[str, str], ...]
+    field: str
+
+
 class InfluxSources:
     """For one request's lines. One tag names the resource, and the others are part of the metric's name."""
 
-    def __init__(self, spellings: Sequence[str], resource_tag: str) -> None:
+    def __init__(self, lines: Decoded, spellings: Sequence[bytes], resource_tag: str) -> None:
+        self._lines = lines
         self._spellings, self._resource_tag = spellings, resource_tag
-        self._mapped: dict[str, tuple[Source, str] | Invalid] = {}
+        self._mapped: dict[bytes, tuple[Source, str] | Invalid] = {}
 
-    def __call__(self, spelling: str) -> tuple[Source, str]:
+    def __call__(self, spelling: bytes) -> tuple[Source, str]:
         if not self._mapped:
             self._map_all()
         if isinstance(mapped := self._mapped[spelling], Invalid):
@@ -74,12 +81,14 @@ class InfluxSources:
     def _map_all(self) -> None:
         """Cached series too, since a new one must not take the metric of any other."""
         owners: dict[tuple[Source, str], FieldKey] = {}
-        distinct = dict.fromkeys(self._spellings)
-        size_bytes = sum(map(len, distinct)) * _MEMORY_PER_CHARACTER + len(distinct) * _MEMORY_PER_SERIES
-        memory.reserve(size_bytes, "The request")
-        for spelling in distinct:
+        distinct = {spelling: run for run, spelling in enumerate(self._spellings)}
+        memory.reserve(len(distinct) * _MEMORY_PER_SERIES, "The request")
+        for spelling, run in distinct.items():
             try:
-                key = field_key(spelling)
+                (_, measurement), (_, field), *tags = self._lines.labels(run)
+                if len(dict(tags)) != len(tags):
+                    raise Invalid("it has a tag twice")
+                key = FieldKey(measurement, tuple(sorted(tags)), field)
                 self._mapped[spelling] = place = self._place(key)
                 if owners.setdefault(place, key) != key:
                     raise Invalid(f"An earlier series is stored as the metric {shown(place[1])}")

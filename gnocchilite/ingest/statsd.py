@@ -12,8 +12,9 @@ from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import StatsdOptions
 from gnocchilite.ingest.decode.columns import Columns
 from gnocchilite.ingest.decode.statsd import Gatherer, Row
+from gnocchilite.ingest.receipts import Receipt, count_measures
 from gnocchilite.ingest.sources import Source
-from gnocchilite.ingest.writer import Writer, summary
+from gnocchilite.ingest.writer import Writer
 from gnocchilite.model.access import AccessRules, Caller
 from gnocchilite.model.errors import Error, Invalid, Misconfigured, NotFound, Unavailable
 from gnocchilite.model.resource_types import GENERIC
@@ -126,7 +127,7 @@ class Statsd:
             self._options.archive_policy_name,
         )
         if refusals:
-            LOG.error("%s", summary(refusals))
+            LOG.error("%s", Receipt(len(rows) - count_measures(refusals), refusals, []).summary())
 
     def _bind(self) -> socket.socket:
         host, port = self._options.host, self._options.port

@@ -12,16 +12,18 @@ from gnocchilite.config.ingest import RemoteWriteOptions, WriteOptions
 from gnocchilite.incoming.batch import Measures
 from gnocchilite.indexer.rejections import Kind
 from gnocchilite.ingest.cache import UNKNOWN, Destinations, S, WriteCache
-from gnocchilite.ingest.decode.columns import Columns, Refusal, require_few_runs
+from gnocchilite.ingest.decode.columns import Columns, Refusal, as_refusals, require_few_runs
 from gnocchilite.ingest.decode.json_measures import ByResource, Described
 from gnocchilite.ingest.decode.timestamps import END_NS
+from gnocchilite.ingest.describer import Describer
 from gnocchilite.ingest.finder import Finder, NamedMetric, create_type, find_by_ids
 from gnocchilite.ingest.labelled import LabelledSeries, Labels
 from gnocchilite.ingest.quotas import Quotas
+from gnocchilite.ingest.receipts import Receipt, count_measures
 from gnocchilite.ingest.sink import Sink
 from gnocchilite.ingest.sources import Source, Sources
 from gnocchilite.model.access import AccessRules, Caller
-from gnocchilite.model.errors import Error, Invalid, OverQuota
+from gnocchilite.model.errors import Error, Invalid
 from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.resource_types import ResourceType
@@ -45,6 +47,7 @@ class Writer:
         self._sink, self.quotas = Sink(backends), Quotas(backends)
         self._finder = partial(Finder, backends.indexer, access, self.quotas)
         self._cache = WriteCache(backends.indexer.changes, options.write_cache_size * memory.MIB)
+        self.describer = Describer(backends.indexer.catalog, access)
         self.max_metrics = options.max_metrics_per_write
 
     def to_metric(
@@ -136,10 +139,19 @@ class Writer:
         sources = Sources(finder, source_of, policy_name)
         return self._write_each(caller, ("source", syntax, type_name), spellings, sources, columns)
 
+    def receipt(self, caller: Caller, decoded: Decoded, refusals: list[Refusal]) -> Receipt:
+        """Ends the write that gave `refusals`: keeps its descriptions, and reports its losses."""
+        self.describer.describe_metrics(caller, decoded)
+        wrong, skipped = as_refusals(decoded.refused()), as_refusals(decoded.skipped())
+        self.report(caller, "refused", wrong)
+        self.report(caller, "skipped", skipped)
+        return Receipt(decoded.sample_count - count_measures(refusals), wrong + refusals, skipped)
+
     def report(self, caller: Caller, kind: Kind, refusals: Sequence[Refusal]) -> None:
         """For /v1/rejected. What `labelled` and `by_source` return is there already."""
         if refusals:
-            telemetry.count_measures("refused", sum(refusal.measures for refusal in refusals))
+            if kind == "refused":
+                telemetry.count_measures("refused", count_measures(refusals))
             self._indexer.rejections.add(caller, kind, [(*each[:4], each.cause) for each in refusals])
 
     def create_type(self, caller: Caller, resource_type: ResourceType) -> None:
@@ -214,16 +226,6 @@ class Writer:
 
     def _queue(self, runs: Destinations[S], columns: Columns) -> None:
         self._sink.add(Measures(runs.keys, runs.policy_ids, *columns), runs.ended)
-
-
-def summary(refusals: Sequence[Refusal]) -> Error:
-    """One error for a reply. A quota's comes first, as a sender may want to try those again."""
-    first = min(refusals, key=lambda refusal: not isinstance(refusal.error, OverQuota))
-    total = sum(refusal.measures for refusal in refusals)
-    text = f"Stored all but {total} samples of {len(refusals)} series. {first.series}: {first.cause}"
-    description = first.error.description
-    # Gnocchi's clients read the fields of an object.
-    return type(first.error)(text if isinstance(description, str) else {**description, "summary": text})
 
 
 def wanted_by_name(batch: ByResource) -> Iterator[NamedMetric]:

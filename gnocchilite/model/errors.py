@@ -47,6 +47,10 @@ class Unavailable(Error):
     """A back end is down, slow or full. A write that raised this may still have landed."""
 
 
+class Backlogged(Unavailable):
+    """Too many measures wait for metricd. Nothing was stored."""
+
+
 class Cancelled(Error):
     """Nobody wants the answer any more."""
 

@@ -24,6 +24,7 @@ def with_influxdb_1(port):
     assert client.ping().startswith("gnocchilite")
     assert client.get_list_database() == []
     client.create_database("plant")
+    assert client.get_list_database() == [{"name": "plant"}]
     point = {"measurement": "boiler", "tags": {"room": "a b"}, "fields": {"heat": 61.5, "note": 'a "b"\n'}}
     assert client.write_points([point])
     lines, kind = ["boiler heat=", "pump on=true"], influxdb.exceptions.InfluxDBClientError

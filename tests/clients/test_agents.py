@@ -31,10 +31,13 @@ def listener():
 
 
 def latest(service, user, query, **parameters):
-    """Values by the name and other labels' values."""
+    """Values by the name and other labels' values, but for those of OTLP's resource and scope."""
     service.drain()
     series = data(service, "query", user, query=query, **parameters)["result"]
-    return {" ".join(dict(sorted(each["metric"].items())).values()): each["value"][1] for each in series}
+    shown = (
+        [text for name, text in sorted(each["metric"].items()) if "otel_" not in name] for each in series
+    )
+    return {" ".join(texts): each["value"][1] for texts, each in zip(shown, series, strict=True)}
 
 
 def test_influxdbs_clients_opentelemetrys_sdk_and_dogstatsd(service, listener, run_agent):
@@ -50,9 +53,9 @@ def test_influxdbs_clients_opentelemetrys_sdk_and_dogstatsd(service, listener, r
     )
     assert result.returncode == 0, result.stderr[-3000:]
     assert latest(service, "ann", '{__name__!=""}') == {
-        "boiler_heat a b": "61.5",
-        "pump_on": "1",
-        "disk_free C:\\ x": "7",
+        "boiler_heat plant a b": "61.5",
+        "pump_on plant": "1",
+        "disk_free plant C:\\ x": "7",
     }
     assert latest(service, "otto", '{job!="", __name__!="target_info"}') == {
         "orders_placed_total /cart w1 shop/web": "3",

@@ -13,12 +13,33 @@ WRITE = "/v1/influxdb/write?db=telegraf&precision=s"
 def database(api):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     for _ in range(2):
-        assert (
-            api.call(
-                "POST", "/v1/influxdb/query", b"q=CREATE+DATABASE+%22telegraf%22", headers=form
-            ).status_code
-            == 204
-        )
+        reply = api.call("POST", "/v1/influxdb/query", b"q=CREATE+DATABASE+%22telegraf%22", headers=form)
+        assert (reply.status_code, reply.json) == (200, {"results": [{"statement_id": 0}]})
+
+
+def databases(api, prefix, user):
+    [result] = api.ok("POST", f"{prefix}/influxdb/query?q=SHOW+DATABASES", user=user)["results"]
+    return [name for [name] in result["series"][0]["values"]]
+
+
+def test_databases_are_listed_once_created_or_written_to(api):
+    api.ok("POST", "/influxdb/query?q=CREATE+DATABASE+made", user="ann")
+    for query in ("db=fed&rp=autogen", "db=fed&rp=week", "bucket=fed/week"):
+        api.ok("POST", f"/influxdb/write?{query}", b"m v=1", "ann")
+    assert databases(api, "", "ann") == databases(api, "", "admin") == ["fed", "fed/week", "made"]
+    assert databases(api, "", "bob") == []
+    assert "telegraf" in databases(api, "/v1", "bob")
+
+
+def test_strings_raise_no_alert_and_alone_are_no_success(api):
+    def rejected():
+        return re.search(r"^gnocchilite_measures_rejected_total.*", api.call("GET", "/metrics").text, re.M)[0]
+
+    before = rejected()
+    assert api.call("POST", "/influxdb/write", b'system load=1,uptime="1 day"').status_code == 204
+    reply = api.call("POST", "/influxdb/write", b'system uptime="1 day"')
+    assert (reply.status_code, "partial write: system uptime: A string" in reply.text) == (400, True)
+    assert rejected() == before
 
 
 def test_ping_needs_no_login(api):
@@ -107,16 +128,17 @@ def test_series_with_long_tags_are_stored_apart(api):
     assert all(name.startswith("m.v@image=xxx") for name in stored)
 
 
-@pytest.mark.parametrize("path", ["/influxdb/write?db=any&", "/influxdb/api/v2/write?org=o&bucket=b&"])
+@pytest.mark.parametrize("path", ["/influxdb/write?db=b&", "/influxdb/api/v2/write?org=o&bucket=b&"])
 def test_tags_become_labels(api, path):
     lines = f'cpu,core=0 idle=90,state="on" {T0}\ncpu,__name__=x idle=1 {T0}\nup v=t {T0}'.encode()
+    lines += b"\nm,__temporality__=delta v=1 %d" % T0
     reply = api.call("POST", path + "precision=s", lines, None, {"Authorization": "Token ann:"})
     assert (reply.status_code, reply.json["code"]) == (400, "invalid")
     api.drain()
     answer = data(api, "query", "ann", query='{__name__!=""}', time=T0)["result"]
     assert sorted((each["value"][1], each["metric"]) for each in answer) == [
-        ("1", {"__name__": "up_v"}),
-        ("90", {"__name__": "cpu_idle", "core": "0"}),
+        ("1", {"__name__": "up_v", "db": "b"}),
+        ("90", {"__name__": "cpu_idle", "core": "0", "db": "b"}),
     ]
     assert data(api, "query", "bob", query="cpu_idle", time=T0)["result"] == []
     [skipped] = api.ok("GET", "/v1/rejected?kind=skipped", user="ann")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gnocchilite.ingest.decode.line_protocol import decode, field_key
+from gnocchilite._core import decode_lines
 from gnocchilite.model.errors import Invalid
 
 names = st.text('ab ,="\\é', min_size=1, max_size=4).filter(lambda name: name[-1] != "\\")
@@ -23,14 +23,18 @@ points = st.tuples(
 )
 
 
+def field_key(lines, run):
+    (_, measurement), (_, field), *tags = lines.labels(run)
+    return measurement, tuple(sorted(tags)), field
+
+
 def read(body, precision_ns=1):
     """Samples as (time, value) by series, and the number of string fields."""
-    spellings, columns, refused, skipped = decode(body.encode(), precision_ns, now_ns=1000)
-    assert not refused
-    samples = {}
-    for spelling, time_ns, value in zip(spellings, columns.times_ns.tolist(), columns.values, strict=True):
-        samples.setdefault(field_key(spelling), []).append((time_ns, value))
-    return samples, sum(each.measures for each in skipped)
+    lines, samples = decode_lines(body.encode(), precision_ns, 1000, None), {}
+    assert not lines.refused()
+    for run, (_, time_ns, value) in enumerate(zip(*lines.columns(), strict=True)):
+        samples.setdefault(field_key(lines, run), []).append((time_ns, value))
+    return samples, sum(count for *_, count, _ in lines.skipped())
 
 
 def escaped(text, special):
@@ -102,18 +106,41 @@ def test_lines_without_a_time_do_not_replace_each_other():
             "m v=1 " + "9" * 19,
         ),
         pytest.param("m" + ",t=1" * 10**5, id="long and without fields"),
-        pytest.param("m" * 32_769 + " v=1", id="long head"),
+        pytest.param("m" * (2**17 + 1) + " v=1", id="long head"),
     ],
 )
 def test_a_wrong_line_is_refused_whole_and_costs_no_other(line):
-    spellings, columns, [refusal], _ = decode(f'm v=1\n\n{line}\nm v=2,s="x"\n'.encode(), 1, 0)
-    assert (len(set(spellings)), columns.values.tolist()) == (1, [1, 2])
-    assert "unable to parse line 3" in refusal.cause
+    lines = decode_lines(f'm v=1\n\n{line}\nm v=2,s="x"\n'.encode(), 1, 0, "")
+    causes, kept = [cause for *_, cause in lines.refused()], []
+    for run, value in enumerate(lines.columns()[2]):
+        try:
+            kept.append((lines.labels(run), value))
+        except Invalid as error:
+            causes.append(str(error))
+    assert kept == [([("__name__", "m_v")], value) for value in (1, 2)]
+    assert [cause.partition(",")[0] for cause in causes] == ["unable to parse line 3"]
 
 
 def test_a_flood_of_wrong_lines_is_counted_but_not_all_listed():
-    refused = decode(b"".join(b"m%d\n" % number for number in range(3000)), 1, 0).refused
-    assert (len(refused), sum(each.measures for each in refused)) == (501, 3000)
+    refused = decode_lines(b"".join(b"m%d\n" % number for number in range(3000)), 1, 0, "").refused()
+    assert (len(refused), sum(count for *_, count, _ in refused)) == (501, 3000)
+
+
+@pytest.mark.parametrize("timestamp", [0, 1_700_000_000, 1_700_000_000_000, 1_700_000_000_000_000])
+def test_a_time_in_1970_needs_a_precision(timestamp):
+    line = b"m v=1 %d" % timestamp
+    [(*_, cause)] = decode_lines(line, None, 0, "").refused()
+    assert "precision" in cause
+    assert decode_lines(line, 1, 0, "").columns()[1].tolist() == [timestamp]
+
+
+def test_a_tag_makes_way_for_the_database():
+    line = b"m,db=own,exported_db=older,mydb=x v=1"
+    live, staging = (decode_lines(line, 1, 0, name) for name in ("live", "staging"))
+    moved = {"exported_db": "own", "exported_exported_db": "older"}
+    assert dict(live.labels(0)) == {"__name__": "m_v", "db": "live", "mydb": "x", **moved}
+    assert live.spellings() != staging.spellings()
+    assert dict(decode_lines(line, 1, 0, "").labels(0))["db"] == "own"
 
 
 @settings(max_examples=150)
@@ -143,9 +170,9 @@ def test_what_is_written_by_the_rules_is_read_back(sent):
     | st.lists(st.sampled_from([*'m,= "\\\n\r\t#-1ie.', "m v=1", ",w=2"])).map("".join).map(str.encode)
 )
 def test_any_body_is_read_or_refused(body):
-    spellings, columns, _, _ = decode(body, 1, 0)
-    assert len(spellings) == len(columns.counts)
-    assert columns.counts.sum() == len(columns.values) <= body.count(b"=")
-    for spelling in spellings:
+    lines = decode_lines(body, 1, 0, None)
+    counts, _, values = lines.columns()
+    assert counts.sum() == len(lines) == len(values) <= body.count(b"=")
+    for run in range(len(lines)):
         with contextlib.suppress(Invalid):
-            assert all(field_key(spelling)[::2])
+            assert all(field_key(lines, run)[::2])

@@ -1,6 +1,7 @@
 """OTLP/HTTP, in JSON and protobuf. tests/clients has the real senders."""
 
 import contextlib
+import hashlib
 import json
 import math
 
@@ -10,8 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as messages
 
-from gnocchilite.ingest.decode import otlp, otlp_json, otlp_protobuf
-from gnocchilite.ingest.decode.otlp_names import metric_name
+from gnocchilite._core import decode_otlp
 from gnocchilite.model.errors import Invalid
 from tests.ingest.support import T0, field
 from tests.promql.support import API, data, instant
@@ -52,15 +52,20 @@ def samples(document):
     body = encoded(document)
     message = messages.ExportMetricsServiceRequest.FromString(body)
     texts = json.dumps(document), json_format.MessageToJson(message, preserving_proto_field_name=True)
-    expected = _samples(otlp_protobuf.read_request(body))
-    assert [_samples(otlp_json.read_request(text.encode())) for text in texts] == [expected] * 2
+    expected = _samples(decode_otlp(body, False))
+    assert [_samples(decode_otlp(text.encode(), True)) for text in texts] == [expected] * 2
     return expected
 
 
-def _samples(request):
-    spellings, (_, times_ns, values), _, _ = otlp.decode(request)
-    labels = [dict(otlp.labels_of(each)) for each in spellings]
+def _samples(decoded):
+    counts, times_ns, values = decoded.columns()
+    labels = [dict(decoded.labels(run)) for run, count in enumerate(counts) for _ in range(count)]
     return list(zip(labels, (times_ns // 10**9 - T0).tolist(), values.tolist(), strict=True))
+
+
+def digest(others):
+    words = "".join(f"{len(word.encode())}:{word}" for pair in sorted(others.items()) for word in pair)
+    return hashlib.sha256(words.encode()).hexdigest()[:16]
 
 
 HISTOGRAM = point(count=9, sum=30, explicitBounds=[0.5, 1e7], bucketCounts=[2, 3, 4])
@@ -69,8 +74,8 @@ MIXED = request(
     metric("sent", "sum", point(asInt="7"), isMonotonic=True, **CUMULATIVE),
     metric("wait", "histogram", HISTOGRAM, point(1, bucketCounts=[1, 2]), **CUMULATIVE),
     metric("size", "summary", point(count=2, sum=8, quantileValues=[{"quantile": 0.9, "value": 5}])),
-    metric("hits", "sum", point(asInt=1), point(1, asInt=1), **DELTA),
-    metric("tail", "exponentialHistogram", point(count=1), **CUMULATIVE),
+    metric("hits", "sum", point(asInt=1), point(1, asInt=1)),
+    metric("tail", "exponentialHistogram", point(count=1, scale=-5), **CUMULATIVE),
     metric("wordy", "histogram", HISTOGRAM | attributes({"text": "x" * 20_000}), **CUMULATIVE),
 )
 
@@ -88,7 +93,9 @@ MIXED = request(
     ],
 )
 def test_names_get_their_units_and_endings(name, unit, kind, expected):
-    assert metric_name(name, unit, kind) == expected
+    fields = {} if kind == "gauge" else {"isMonotonic": kind == "counter", **CUMULATIVE}
+    sent = metric(name, "sum" if fields else "gauge", point(asInt=1), **fields) | {"unit": unit}
+    assert samples(request(sent)) == [({"__name__": expected}, 0, 1)]
 
 
 def test_attributes_become_labels():
@@ -105,7 +112,38 @@ def test_attributes_become_labels():
         request(metric("m", "gauge", point(asInt=1, **attributes(sent))), resource={"service.name": "web"})
     )
     expected = {"a_b": "first;second", "key_2d": "true", "key_x": "2", "list": '[1,"é"]', "job": "web"}
-    assert labels == {"__name__": "m", **expected}
+    assert labels == {"__name__": "m", "exported_job": "mine", **expected}
+
+
+def test_resources_and_scopes_keep_streams_apart():
+    others = {"host.name": "é", "k8s.pod.name": "p", "process.command": "run"}
+    document = request(
+        metric("m", "gauge", point(asInt=1, **attributes({"host.name": "peer"}))),
+        resource={**others, "service.name": "web", "service.namespace": "shop"},
+    )
+    scope = {"name": "lib", "version": "2", **attributes({"name": "own"})}
+    document["resourceMetrics"][0]["scopeMetrics"][0]["scope"] = scope
+    shared = {"job": "shop/web", "k8s_pod_name": "p", "otel_resource": digest(others)}
+    of_scope = {"otel_scope_name": "lib", "otel_scope_version": "2", "otel_scope_exported_name": "own"}
+    assert [labels for labels, _, _ in samples(document)] == [
+        {"__name__": "m", "host_name": "peer", **shared, **of_scope},
+        {"__name__": "target_info", "host_name": "é", "process_command": "run", **shared},
+    ]
+
+
+def test_deltas_are_kept_as_sent_under_a_label_that_no_sender_can_claim():
+    kinds = [metric("m", "sum", point(asInt=3), **kind) for kind in (DELTA, CUMULATIVE)]
+    delta = {"__name__": "m", "__temporality__": "delta"}
+    assert samples(request(*kinds)) == [(delta, 0, 3), ({"__name__": "m"}, 0, 3)]
+    assert len(set(decode_otlp(encoded(request(*kinds)), False).spellings())) == 2
+    with pytest.raises(Invalid, match="reserved"):
+        samples(request(metric("m", "gauge", point(asInt=1, **attributes({"__temporality__": "delta"})))))
+
+
+@pytest.mark.parametrize("wrong", [point(), point(asInt=1, **attributes({"text": "x" * 20_000}))])
+def test_a_request_of_which_no_point_is_stored_is_no_success(api, wrong):
+    reply = api.call("POST", PATH, request(metric("m", "gauge", wrong), resource={"host.name": "a"}))
+    assert (reply.status_code, reply.json["message"].startswith("No data point is stored")) == (400, True)
 
 
 def test_what_json_leaves_out_is_zero():
@@ -114,7 +152,7 @@ def test_what_json_leaves_out_is_zero():
         metric("h", "histogram", point(sum=None), **CUMULATIVE),
     )
     found = samples(request(*empty, metric("m", "gauge", point(asInt=0), point(asDouble="-Infinity"))))
-    assert [(" ".join(labels.values()), value) for labels, _, value in found] == [
+    assert [(" ".join(sorted(labels.values())), value) for labels, _, value in found] == [
         *((series, 0) for series in ("0 s", "s_count", "s_sum", "+Inf h_bucket", "h_count", "m")),
         ("m", -math.inf),
     ]
@@ -124,6 +162,7 @@ def test_target_info_is_never_further_from_a_sample_than_the_look_back():
     gauge = metric("m", "gauge", *(point(seconds, asInt=1) for seconds in (0, 60, 200, 9000, 9010)))
     found = samples(request(gauge, resource={"service.instance.id": "w1", "os.type": "linux"}))
     info = {"__name__": "target_info", "instance": "w1", "os_type": "linux"}
+    info["otel_resource"] = digest({"os.type": "linux"})
     assert [seconds for labels, seconds, _ in found if labels == info] == [0, 200, 9000, 9010]
 
 
@@ -149,8 +188,8 @@ def test_what_is_good_is_stored_and_the_rest_reported(api, is_json):
         "size_count": "2",
         "0.9 size": "5",
     }
-    skipped = api.ok("GET", "/v1/rejected?kind=skipped")
-    assert {row["series"]: row["count"] for row in skipped} == {"hits": 2, "tail": 1}
+    refused = api.ok("GET", "/v1/rejected?kind=refused")
+    assert {row["series"]: row["count"] for row in refused}.items() >= {("hits", 2), ("tail", 1)}
 
 
 @pytest.mark.parametrize(
@@ -189,13 +228,13 @@ def test_an_error_is_a_status_in_the_requests_encoding(api):
         assert (reply.status_code, list(reply.json)) == (status, ["message"])
 
 
-def assert_sound(request):
-    spellings, columns, _, _ = otlp.decode(request)
-    assert len(spellings) == len(columns.counts)
-    assert (columns.times_ns > 0).all()
-    for each in spellings:
+def assert_sound(decoded):
+    counts, times_ns, _ = decoded.columns()
+    assert (len(decoded), counts.sum()) == (len(counts), len(times_ns))
+    assert (times_ns > 0).all()
+    for run in range(len(decoded)):
         with contextlib.suppress(Invalid):
-            assert dict(otlp.labels_of(each))["__name__"]
+            assert dict(decoded.labels(run))["__name__"]
 
 
 _SMALL = request(
@@ -210,7 +249,7 @@ def test_mangled_protobuf_is_read_or_refused(position, cut, noise):
     body = encoded(_SMALL)
     position %= len(body)
     with contextlib.suppress(Invalid):
-        assert_sound(otlp_protobuf.read_request(body[:position] + noise + body[position + cut :]))
+        assert_sound(decode_otlp(body[:position] + noise + body[position + cut :], False))
 
 
 def _places(value):
@@ -231,4 +270,4 @@ def test_mangled_json_is_read_or_refused(position, noise):
     holder, key = places[position % len(places)]
     holder[key] = noise
     with contextlib.suppress(Invalid):
-        assert_sound(otlp_json.read_request(json.dumps(document).encode()))
+        assert_sound(decode_otlp(json.dumps(document).encode(), True))

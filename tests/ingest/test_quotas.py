@@ -42,7 +42,7 @@ def count(api, user="ada", what="metric"):
 def test_no_route_makes_a_metric_over_the_quota(api, method, path, body):
     web = api.ok("POST", "/v1/resource/generic", {"id": "web", "metrics": dict.fromkeys("abc", LOW)}, "ada")
     reply = api.call(method, path, body, "ada")
-    assert reply.status_code == 429
+    assert reply.status_code == (400 if "write" in path else 429)
     assert "ada would pass its quota of 3 metrics ([api] max_metrics_per_tenant)" in reply.text
     assert (count(api), count(api, what="resource/generic")) == (3, 1)
     assert not api.backends.incoming.backlog(range(api.backends.archive.layout.sacks))
@@ -52,7 +52,7 @@ def test_no_route_makes_a_metric_over_the_quota(api, method, path, body):
 
 def test_an_agents_existing_series_go_on(api):
     api.ok("POST", WRITE, series("ab"), "ada")
-    assert api.call("POST", WRITE, series("cdab", 2), "ada").status_code == 429
+    assert api.call("POST", WRITE, series("cdab", 2), "ada").status_code == 400
     api.drain()
     found = api.ok("GET", f'/prometheus/api/v1/query?query={{job=~".%2B"}}&time={T0}', user="ada")
     values = {each["metric"]["job"]: each["value"][1] for each in found["data"]["result"]}
@@ -73,7 +73,7 @@ def test_rivals_neither_pass_the_quota_nor_are_refused_within_it(api):
         with ThreadPoolExecutor(len(bodies)) as pool:
             return sorted(pool.map(lambda body: api.call("POST", WRITE, body, user).status_code, bodies))
 
-    assert statuses("ada", [series(name) for name in "abcdef"]) == [204] * 3 + [429] * 3
+    assert statuses("ada", [series(name) for name in "abcdef"]) == [204] * 3 + [400] * 3
     assert statuses("bob", [series("abc")] * 6) == [204] * 6
 
 

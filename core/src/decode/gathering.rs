@@ -120,8 +120,9 @@ impl<'a, 'r, S> Gathering<'a, 'r, S> {
         self.room.take(BYTES_PER_SAMPLE + 2 * size_of::<Histogram>() + buckets * BYTES_PER_BUCKET)
     }
 
+    /// Makes the series count even if it gets no sample.
     #[inline]
-    fn open(&mut self) {
+    pub fn open(&mut self) {
         if self.samples.counts.len() == self.series.len() {
             self.samples.begin_series();
         }

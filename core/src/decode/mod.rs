@@ -2,8 +2,14 @@
 
 mod gathering;
 mod histograms;
+mod json;
+pub mod json_lines;
+pub mod line_protocol;
+pub mod measures;
+pub mod otlp;
 mod protobuf;
 pub mod remote_write;
+pub mod timestamps;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -15,6 +21,8 @@ use crate::error::{Error, Result};
 use crate::labels::{LabelsBuilder, NAME, TEMPORALITY};
 use crate::samples::Samples;
 
+const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
+const MAX_QUOTED_CHARACTERS: usize = 80;
 const MAX_SHOWN_CHARACTERS: usize = 300;
 const MAX_NAME_CHARACTERS: usize = 255;
 const MAX_HELP_CHARACTERS: usize = 2000;
@@ -38,6 +46,10 @@ impl Fingerprint {
     pub fn with(self, words: &[u8]) -> Self {
         let hash = xxh3_128_with_seed(words, self.0[0]);
         Self([hash as u64, (hash >> 64) as u64 ^ self.0[1].rotate_left(1)])
+    }
+
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.0[0]) << 64 | u128::from(self.0[1])).to_le_bytes()
     }
 }
 
@@ -121,6 +133,20 @@ fn shown(words: &[u8]) -> String {
         None => text.into_owned(),
     }
     .replace('\0', "\\x00")
+}
+
+/// As `shown`, in quotes and shorter still.
+fn quoted(words: &[u8]) -> String {
+    let text = format!("'{}'", shown(words).replace('\n', "\\n").replace('\r', "\\r"));
+    if text.chars().count() <= MAX_QUOTED_CHARACTERS {
+        return text;
+    }
+    text.chars().take(MAX_QUOTED_CHARACTERS - 3).chain("...".chars()).collect()
+}
+
+/// A time that does not fit stays out of range, for the writer to refuse.
+fn in_nanoseconds(time_ms: i64) -> i64 {
+    time_ms.saturating_mul(1_000_000)
 }
 
 /// Pushes a label that the sender chose.

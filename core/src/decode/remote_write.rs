@@ -9,7 +9,7 @@ use super::gathering::Gathering;
 use super::histograms::HistogramReader;
 use super::protobuf::Value::{Bytes, Fixed64, Varint};
 use super::protobuf::{Fields, Malformed};
-use super::{Decoded, Description, Fingerprint, Naming, Room, Span, push_sent, series_text};
+use super::{Decoded, Description, Fingerprint, Naming, Room, Span, in_nanoseconds, push_sent, series_text};
 use crate::error::{Error, Result};
 use crate::labels::{LabelsBuilder, NAME};
 use crate::samples::END_NS;
@@ -24,12 +24,8 @@ const MAX_SPELT_BYTES: usize = 1 << 20;
 
 /// `max_bytes` bounds the size after decompression.
 pub fn decode(body: &[u8], max_bytes: usize, room: &mut Room) -> Result<Decoded> {
-    decompress(body, max_bytes, room).and_then(|request| read(request, room)).map_err(|error| match error {
-        Error::Invalid(why) => {
-            Error::Invalid(format!("The body is not a Snappy-compressed remote-write request: {why}"))
-        }
-        other => other,
-    })
+    let decoded = decompress(body, max_bytes, room).and_then(|request| read(request, room));
+    decoded.map_err(|error| error.explained("The body is not a Snappy-compressed remote-write request"))
 }
 
 fn decompress(body: &[u8], max_bytes: usize, room: &mut Room) -> Result<Vec<u8>> {
@@ -162,7 +158,7 @@ impl Reader<'_, '_, '_> {
                     name_is_next =
                         self.hashes.len().is_multiple_of(2) && text.within(self.request) == NAME.as_bytes();
                     label_bytes += text.length + 1;
-                    self.hashes.push((u128::from(hash.0[0]) << 64 | u128::from(hash.0[1])).to_le_bytes());
+                    self.hashes.push(hash.to_bytes());
                 })?,
                 (2, Bytes(sample)) => self.sample(sample)?,
                 (3, Bytes(_)) => has_histograms = true,
@@ -265,11 +261,6 @@ impl Reader<'_, '_, '_> {
         self.described.push(described);
         self.out.room.take(BYTES_PER_DESCRIPTION)
     }
-}
-
-/// A time that does not fit stays out of range, for the writer to refuse.
-pub(super) fn in_nanoseconds(time_ms: i64) -> i64 {
-    time_ms.saturating_mul(1_000_000)
 }
 
 struct Words {

@@ -1,10 +1,15 @@
+use std::collections::BTreeMap;
+
 use numpy::{PyArray1, ToPyArray};
-use pyo3::exceptions::PyIndexError;
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{IntoPyDict, PyBytes, PyString, PyTuple};
 
-use crate::decode::{Decoded, Losses, Room, remote_write};
+use crate::decode::line_protocol::{self, Mapping};
+use crate::decode::measures::{self, Mistake, Shape, Step};
+use crate::decode::{Decoded, Losses, Room, json_lines, otlp, remote_write, timestamps};
 use crate::error::{Error, Result};
 use crate::labels::LabelsBuilder;
 use crate::samples::histogram_place;
@@ -44,11 +49,7 @@ impl PyDecoded {
     }
 
     fn spellings<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyBytes>> {
-        self.0
-            .fingerprints
-            .iter()
-            .map(|each| PyBytes::new(py, each.0.map(u64::to_le_bytes).as_flattened()))
-            .collect()
+        self.0.fingerprints.iter().map(|each| PyBytes::new(py, &each.to_bytes())).collect()
     }
 
     fn columns<'py>(&self, py: Python<'py>) -> Columns<'py> {
@@ -64,8 +65,7 @@ impl PyDecoded {
         let mut labels = LabelsBuilder::default();
         self.0.naming.labels(self.checked(run)?, &mut labels)?;
         let text = |word: &[u8]| match str::from_utf8(word) {
-            Ok(text) if !text.contains('\0') => Ok(PyString::new(py, text)),
-            Ok(_) => Err(Error::invalid("It has a NUL in a label")),
+            Ok(text) => Ok(PyString::new(py, text)),
             Err(_) => Err(Error::invalid("It has a label that is not UTF-8")),
         };
         labels.pairs().map(|(name, value)| Ok((text(name)?, text(value)?))).collect()
@@ -77,6 +77,11 @@ impl PyDecoded {
 
     fn stream(&self, run: usize) -> PyResult<Option<u64>> {
         Ok(self.0.naming.stream(self.checked(run)?).map(|stream| stream.0[0]))
+    }
+
+    fn count_outside_streams(&self) -> i64 {
+        let counts = self.0.samples.counts.iter().enumerate();
+        counts.filter(|(run, _)| self.0.naming.stream(*run).is_none()).map(|(_, count)| count).sum()
     }
 
     fn refused(&self) -> Vec<LossRow<'_>> {
@@ -121,7 +126,97 @@ fn decode_remote_write(py: Python, body: &[u8], max_bytes: usize) -> PyResult<Py
     charged(py, |room| remote_write::decode(body, max_bytes, room)).map(PyDecoded)
 }
 
+#[pyfunction]
+fn decode_lines(
+    py: Python,
+    body: &[u8],
+    precision_ns: Option<i64>,
+    now_ns: i64,
+    database: Option<String>,
+) -> PyResult<PyDecoded> {
+    let mapping = database.map_or(Mapping::Parts, |database| Mapping::Labelled { database });
+    charged(py, |room| line_protocol::decode(body, precision_ns, now_ns, mapping, room)).map(PyDecoded)
+}
+
+#[pyfunction]
+fn decode_otlp(py: Python, body: &[u8], is_json: bool) -> PyResult<PyDecoded> {
+    let decode = if is_json { otlp::decode_json } else { otlp::decode_protobuf };
+    charged(py, |room| decode(body, room)).map(PyDecoded)
+}
+
+#[pyfunction]
+fn decode_json_lines(
+    py: Python,
+    text: &[u8],
+    first_line_number: usize,
+    extra_labels: BTreeMap<String, String>,
+) -> PyResult<PyDecoded> {
+    charged(py, |room| json_lines::decode(text, first_line_number, extra_labels, room)).map(PyDecoded)
+}
+
+#[pyfunction]
+fn decode_measures(py: Python, body: &[u8], depth: usize, now_ns: i64) -> PyResult<PyDecoded> {
+    let shapes = [Shape::List, Shape::ByMetric, Shape::ByResource];
+    let shape = *shapes.get(depth).ok_or_else(|| PyValueError::new_err("no such depth"))?;
+    let relative = |text: &str| {
+        Python::attach(|py| {
+            match py.import("gnocchilite.model.time")?.call_method1("parse_timestamp", (text, now_ns)) {
+                // What does not fit is out of range either way.
+                Ok(time_ns) => Ok(Ok(time_ns
+                    .extract()
+                    .or_else(|_| time_ns.gt(0).map(|is_late| if is_late { i128::MAX } else { -1 }))?)),
+                Err(error) if error.is_instance_of::<super::errors::Invalid>(py) => {
+                    Ok(Err(error.value(py).to_string()))
+                }
+                Err(error) => Err(error.into()),
+            }
+        })
+    };
+    match charged(py, |room| measures::decode(body, shape, &relative, room))? {
+        Ok(decoded) => Ok(PyDecoded(decoded)),
+        Err(mistake) => Err(PyErr::from_value(as_exception(py, mistake)?)),
+    }
+}
+
+fn as_exception(py: Python, mistake: Mistake) -> PyResult<Bound<PyAny>> {
+    let (maker, first, path, why) = match mistake {
+        Mistake::NotJson(reason) => ("undecodable", reason, Vec::new(), None),
+        Mistake::At { problem, path, why, is_of_value: true } => ("invalid_value", problem, path, Some(why)),
+        Mistake::At { problem, path, why, .. } => ("invalid_input", problem, path, Some(why)),
+        Mistake::NoMeasure { path, hint } => ("no_measure", hint, path, None),
+    };
+    let arguments = [Step::Key(first)].into_iter().chain(path).map(|step| match step {
+        Step::Key(key) => key.into_py_any(py),
+        Step::Position(position) => position.into_py_any(py),
+    });
+    let arguments = PyTuple::new(py, arguments.collect::<PyResult<Vec<_>>>()?)?;
+    let keywords = why.map(|why| ("why", why)).into_py_dict(py)?;
+    py.import("gnocchilite.model.text")?.call_method(maker, arguments, Some(&keywords))
+}
+
+#[pyfunction]
+fn timestamp_from_text(text: &Bound<PyString>) -> PyResult<Option<i128>> {
+    Ok(timestamps::from_text(&text.to_string_lossy())?)
+}
+
+#[pyfunction]
+fn seconds_from_text(text: &Bound<PyString>) -> Option<i128> {
+    timestamps::from_decimal(&text.to_string_lossy())
+}
+
+#[pyfunction]
+fn seconds_from_float(seconds: f64) -> Option<i128> {
+    timestamps::from_seconds(seconds)
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<PyDecoded>()?;
-    module.add_function(wrap_pyfunction!(decode_remote_write, module)?)
+    module.add_function(wrap_pyfunction!(decode_json_lines, module)?)?;
+    module.add_function(wrap_pyfunction!(decode_lines, module)?)?;
+    module.add_function(wrap_pyfunction!(decode_measures, module)?)?;
+    module.add_function(wrap_pyfunction!(decode_otlp, module)?)?;
+    module.add_function(wrap_pyfunction!(decode_remote_write, module)?)?;
+    module.add_function(wrap_pyfunction!(seconds_from_float, module)?)?;
+    module.add_function(wrap_pyfunction!(seconds_from_text, module)?)?;
+    module.add_function(wrap_pyfunction!(timestamp_from_text, module)?)
 }

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import IO, cast
 
@@ -19,6 +19,7 @@ from gnocchilite.model.errors import Invalid, TooLarge, Unavailable
 
 PIECE_BYTES = 2**18  # a larger body goes through a spool
 MAX_GZIP_MEMBERS = 1000
+_GZIP_STEP_BYTES = 2**16
 MIN_GZIP_BYTES = 4096
 DISCARD_PATIENCE_S = 5
 _BODY = "The request body"
@@ -70,24 +71,55 @@ def receive(req: falcon.Request, limit: int) -> bytes:
 def inflate(body: bytes, limit: int) -> bytes:
     """Undo gzip or deflate, without ever holding more than `limit` bytes of output."""
     output = io.BytesIO()
-    for _ in range(MAX_GZIP_MEMBERS):
-        decoder = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
-        while not decoder.eof:
-            step = min(max(PIECE_BYTES, output.tell()), limit + 1 - output.tell())
-            memory.reserve(2 * step, _BODY)
+    # In pieces, since each step copies the input that it leaves.
+    for piece in _inflated(body[at : at + _GZIP_STEP_BYTES] for at in range(0, len(body), _GZIP_STEP_BYTES)):
+        if output.tell() + len(piece) > limit:
+            raise _too_large(limit)
+        memory.reserve(len(piece), _BODY)
+        output.write(piece)
+    return output.getvalue()
+
+
+def stream(req: falcon.Request, *, is_compressed: bool) -> Iterator[bytes]:
+    """A body of any length, a piece at a time. The request leaves its turn while it waits for each."""
+
+    def received() -> Iterator[bytes]:
+        if (small := req.context.get("received")) is not None:
+            yield small
+            return
+        req.context.unread = unread = _pieces(req, req.content_length)
+        while True:
             try:
-                written = output.write(decoder.decompress(body, step))
+                with memory.waiting():
+                    piece = next(unread, None)
+            except _Broken:
+                raise _broken() from None
+            if piece is None:
+                req.context.unread = None
+                return
+            yield piece
+
+    return _inflated(received()) if is_compressed else received()
+
+
+def _inflated(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    decoder, members = None, 0
+    for piece in pieces:
+        output = b""
+        while piece or (decoder and len(output) == PIECE_BYTES):
+            if not decoder:
+                if (members := members + 1) > MAX_GZIP_MEMBERS:
+                    raise Invalid(f"{_BODY} has over {MAX_GZIP_MEMBERS} gzip members")
+                decoder = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
+            try:
+                yield (output := decoder.decompress(piece, PIECE_BYTES))
             except zlib.error as error:
                 raise Invalid(f"{_BODY} is not valid gzip: {error}") from None
-            memory.release(2 * step - written)
-            if output.tell() > limit:
-                raise _too_large(limit)
-            if written < step and not decoder.eof:
-                raise Invalid(f"{_BODY} is not valid gzip: it is cut short")
-            body = decoder.unconsumed_tail
-        if not (body := decoder.unused_data):
-            return output.getvalue()
-    raise Invalid(f"{_BODY} has over {MAX_GZIP_MEMBERS} gzip members")
+            piece, decoder = (
+                (decoder.unused_data, None) if decoder.eof else (decoder.unconsumed_tail, decoder)
+            )
+    if decoder:
+        raise Invalid(f"{_BODY} is not valid gzip: it is cut short")
 
 
 def deliver(req: falcon.Request, resp: falcon.Response) -> None:

@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -12,7 +12,7 @@ import msgspec
 from gnocchilite import memory
 from gnocchilite.api.http import bodies
 from gnocchilite.config.loader import BOOLEANS
-from gnocchilite.model.errors import Invalid
+from gnocchilite.model.errors import Invalid, TooLarge
 from gnocchilite.model.text import quoted
 
 MAX_PARAMETERS = 1000
@@ -25,16 +25,34 @@ def read_body(req: falcon.Request) -> bytes:
     body: bytes | None = req.context.get("body")
     if body is None:
         limit = req.context.options.max_body_size
-        encoding = req.env.get("HTTP_CONTENT_ENCODING", "").strip().lower()
-        if encoding not in ("", "identity", "snappy", "gzip", "x-gzip", "deflate"):
-            raise falcon.HTTPUnsupportedMediaType(
-                description=f"Content-Encoding {encoding!r} is not supported"
-            )
+        is_compressed = _is_compressed(req)
         body = bodies.receive(req, limit)
-        if body and encoding in ("gzip", "x-gzip", "deflate"):
+        if body and is_compressed:
             body = bodies.inflate(body, limit)
         req.context.body = body
     return body
+
+
+def read_lines(req: falcon.Request, piece_bytes: int) -> Iterator[bytes]:
+    """A body of any length, in pieces of whole lines. `max_body_size` bounds each line."""
+    limit, pending, whole_bytes = req.context.options.max_body_size, bytearray(), 0
+    for piece in bodies.stream(req, is_compressed=_is_compressed(req)):
+        if newline := piece.rfind(b"\n") + 1:
+            whole_bytes = len(pending) + newline
+        pending += piece
+        if len(pending) - whole_bytes > limit:
+            raise TooLarge(f"A line is over the limit of {limit} bytes ([api] max_body_size)")
+        if whole_bytes >= piece_bytes:
+            lines, pending, whole_bytes = bytes(pending[:whole_bytes]), pending[whole_bytes:], 0
+            yield lines
+    yield bytes(pending)
+
+
+def _is_compressed(req: falcon.Request) -> bool:
+    encoding = req.env.get("HTTP_CONTENT_ENCODING", "").strip().lower()
+    if encoding not in ("", "identity", "snappy", "gzip", "x-gzip", "deflate"):
+        raise falcon.HTTPUnsupportedMediaType(description=f"Content-Encoding {encoding!r} is not supported")
+    return encoding in ("gzip", "x-gzip", "deflate")
 
 
 def read_json_bytes(req: falcon.Request, media_types: Collection[str] = JSON_TYPES) -> bytes:

@@ -3,23 +3,25 @@
 import re
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any
 
 import falcon
 
 from gnocchilite import __version__
+from gnocchilite._core import Decoded, decode_lines
 from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.errors import error_document, error_message
 from gnocchilite.api.http.replies import send_json
-from gnocchilite.api.http.requests import read_body
-from gnocchilite.ingest.decode import line_protocol
-from gnocchilite.ingest.decode.columns import Refusal
-from gnocchilite.ingest.decode.gathering import Decoded
+from gnocchilite.api.http.requests import read_body, single_param
+from gnocchilite.ingest.decode.columns import Columns, Refusal
+from gnocchilite.ingest.receipts import Receipt, count_measures
 from gnocchilite.ingest.sources import InfluxSources
-from gnocchilite.model.errors import Error, Invalid, OverQuota
+from gnocchilite.model.errors import Error, Invalid
 from gnocchilite.model.resource_type_parsing import parse_resource_type
-from gnocchilite.model.text import quoted, shown
+from gnocchilite.model.text import check_text, quoted, shown
+from gnocchilite.model.time import HOUR_NS, MILLISECOND_NS, MINUTE_NS, SECOND_NS
 
 _VERSION = f"gnocchilite {__version__}"
 _CREATE_DATABASE = re.compile(
@@ -27,7 +29,15 @@ _CREATE_DATABASE = re.compile(
 )
 _SHOW_DATABASES = re.compile(r"\s*+show\s++databases[\s;]*+", re.IGNORECASE)
 _READ_ELSEWHERE = "read with PromQL, under /prometheus"
-_SYNTAX = "line protocol"
+_PRECISIONS_NS = {
+    **dict.fromkeys(("n", "ns"), 1),
+    **dict.fromkeys(("u", "us", "µ", "µs"), 10**3),
+    "ms": MILLISECOND_NS,
+    "s": SECOND_NS,
+    "m": MINUTE_NS,
+    "h": HOUR_NS,
+}
+_DEFAULT_RETENTION_POLICIES = None, "", "autogen", "default"
 # InfluxDB 2's words for a status.
 _CODES = {
     401: "unauthorized",
@@ -37,7 +47,6 @@ _CODES = {
     409: "conflict",
     413: "request too large",
     415: "unsupported media type",
-    429: "too many requests",
     500: "internal error",
     503: "unavailable",
 }
@@ -71,44 +80,45 @@ class _LineProtocol(ABC):
     any_accept = True
 
     def __init__(self, context: Context) -> None:
-        self._writer = context.writer
+        self._writer, self._access, self._indexer = context.writer, context.access, context.backends.indexer
 
     @abstractmethod
-    def _store(self, req: falcon.Request, lines: Decoded[str]) -> list[Refusal]: ...
+    def _store(self, req: falcon.Request, precision_ns: int | None) -> tuple[Decoded, list[Refusal]]: ...
 
     def on_post(self, req: falcon.Request, resp: falcon.Response) -> None:
-        precision, caller = req.get_param("precision") or "ns", req.context.caller
-        if (precision_ns := line_protocol.PRECISIONS_NS.get(precision)) is None:
+        if (precision := req.get_param("precision")) and precision not in _PRECISIONS_NS:
             reason = f"The precision is none of ns, u, ms, s, m and h: {quoted(precision)}"
             raise _value_error("precision", reason)
-        lines = line_protocol.decode(read_body(req), precision_ns, time.time_ns())
-        refusals = self._store(req, lines)
-        self._writer.report(caller, "refused", lines.refused)
-        self._writer.report(caller, "skipped", lines.skipped)
-        if lines.skipped:
-            resp.set_header("X-Skipped-Samples", f"{_count(lines.skipped)} (string fields)")
-        if lines.refused or refusals:
-            raise _partial_write(lines, refusals)
+        receipt = self._writer.receipt(
+            req.context.caller, *self._store(req, _PRECISIONS_NS.get(precision or ""))
+        )
+        if receipt.skipped:
+            resp.set_header("X-Skipped-Samples", f"{count_measures(receipt.skipped)} (string fields)")
+        if not receipt.is_success:
+            raise _partial_write(receipt)
         resp.status = falcon.HTTP_204
 
 
 class LabelledLines(_LineProtocol):
-    """There are no databases or buckets: each caller has one set of series."""
+    """A database or a bucket is the label `db`, and needs no creating."""
 
-    def _store(self, req: falcon.Request, lines: Decoded[str]) -> list[Refusal]:
-        caller, labels_of = req.context.caller, line_protocol.labels_of
-        return self._writer.labelled_spellings(
-            caller, _SYNTAX, lines.spellings, labels_of, lines.in_milliseconds()
-        )
+    def _store(self, req: falcon.Request, precision_ns: int | None) -> tuple[Decoded, list[Refusal]]:
+        caller, database = req.context.caller, _database(req)
+        lines = decode_lines(read_body(req), precision_ns, time.time_ns(), database)
+        if database and len(lines):
+            self._writer.describer.note_database(caller, database)
+        return lines, self._writer.labelled(caller, lines)
 
     def on_post_query(self, req: falcon.Request, resp: falcon.Response) -> None:
-        query = _query(req)
-        result: dict[str, Any] = {"statement_id": 0}
+        query, caller = _query(req), req.context.caller
         if _SHOW_DATABASES.fullmatch(query):
-            result["series"] = [{"name": "databases", "columns": ["name"], "values": []}]
-        elif not _CREATE_DATABASE.fullmatch(query):
+            _send_result(resp, self._indexer.catalog.visible(self._access, caller, "database"))
+        elif create := _CREATE_DATABASE.fullmatch(query):
+            check_text("the database's name", name := create[1] or create[2])
+            self._writer.describer.note_database(caller, name)
+            _send_result(resp)
+        else:
             raise Invalid(f"Only CREATE DATABASE and SHOW DATABASES are answered: {_READ_ELSEWHERE}")
-        send_json(resp, {"results": [result]}, compact=True)
 
     on_get_query = on_post_query
 
@@ -118,23 +128,34 @@ class LabelledLines(_LineProtocol):
 class GnocchiLines(_LineProtocol):
     """A database is a resource type."""
 
-    def _store(self, req: falcon.Request, lines: Decoded[str]) -> list[Refusal]:
+    def _store(self, req: falcon.Request, precision_ns: int | None) -> tuple[Decoded, list[Refusal]]:
         tag = req.get_header("X-Gnocchi-InfluxDB-Tag-Resource-ID") or "host"
-        return self._writer.by_source(
+        lines = decode_lines(read_body(req), precision_ns, time.time_ns(), None)
+        spellings = lines.spellings()
+        return lines, self._writer.by_source(
             req.context.caller,
-            f"{_SYNTAX} by {tag}",
-            lines.spellings,
-            InfluxSources(lines.spellings, tag),
-            lines.columns,
+            f"line protocol by {tag}",
+            spellings,
+            InfluxSources(lines, spellings, tag),
+            Columns(*lines.columns()),
             req.get_param("db") or "influxdb",
         )
 
     def on_post_query(self, req: falcon.Request, resp: falcon.Response) -> None:
-        if not (create := _CREATE_DATABASE.fullmatch(_query(req))):
+        query, caller = _query(req), req.context.caller
+        if _SHOW_DATABASES.fullmatch(query):
+            self._access.enforce(caller, "list resource type")
+            _send_result(resp, [each.name for each in self._indexer.resource_types.all()])
+        elif create := _CREATE_DATABASE.fullmatch(query):
+            self._writer.create_type(caller, parse_resource_type({"name": create[1] or create[2]}))
+            # Gnocchi's API suite, which has the query in the URL, wants a 204. Telegraf posts a form.
+            if req.get_param("q"):
+                resp.status = falcon.HTTP_204
+            else:
+                _send_result(resp)
+        else:
             description = {"cause": "Not implemented error", "detail": "q", "reason": "Query not implemented"}
             raise falcon.HTTPNotImplemented(description=description)  # type: ignore[arg-type]
-        self._writer.create_type(req.context.caller, parse_resource_type({"name": create[1] or create[2]}))
-        resp.status = falcon.HTTP_204
 
     def render_error(
         self, req: falcon.Request, resp: falcon.Response, description: str | dict[str, Any]
@@ -152,16 +173,30 @@ def _query(req: falcon.Request) -> str:
     return query
 
 
-def _partial_write(lines: Decoded[str], refusals: list[Refusal]) -> Error:
-    lost = lines.refused + refusals
-    first = min(lost, key=lambda refusal: not isinstance(refusal.error, OverQuota))
-    error, cause = first.error, f"{first.series}: {first.cause}" if first.run is not None else first.cause
-    message = f"partial write: {cause} dropped={_count(lost)}"
-    # Clients repeat a request after a 403, which must not hold up the lines that were stored.
-    if isinstance(error, Invalid) or not (isinstance(error, OverQuota) or lines.is_all_lost(refusals)):
-        return _value_error("line", message)
-    details = error.description
-    return type(error)(details | {"reason": message} if isinstance(details, dict) else message)
+def _send_result(resp: falcon.Response, databases: Iterable[str] | None = None) -> None:
+    result: dict[str, Any] = {"statement_id": 0}
+    if databases is not None:
+        result["series"] = [
+            {"name": "databases", "columns": ["name"], "values": [[each] for each in databases]}
+        ]
+    send_json(resp, {"results": [result]}, compact=True)
+
+
+def _database(req: falcon.Request) -> str:
+    """As InfluxDB 2 names the bucket of a database and a retention policy."""
+    name = single_param(req, "bucket") or single_param(req, "db") or ""
+    if (retention_policy := single_param(req, "rp")) not in _DEFAULT_RETENTION_POLICIES:
+        name += f"/{retention_policy}"
+    check_text("the database's name", name)
+    return name.removesuffix("/autogen")
+
+
+def _partial_write(receipt: Receipt) -> Error:
+    """Telegraf drops a batch at the words "partial write"."""
+    first = (lost := receipt.lost)[0]
+    cause = first.cause if first.cause.startswith("unable to parse") else f"{first.series}: {first.cause}"
+    error = receipt.error(message := f"partial write: {cause} dropped={count_measures(lost)}")
+    return _value_error("line", message) if isinstance(error, Invalid) else error
 
 
 def _no_route(req: falcon.Request, resp: falcon.Response, **_: Any) -> None:
@@ -169,10 +204,6 @@ def _no_route(req: falcon.Request, resp: falcon.Response, **_: Any) -> None:
     _render_error(
         req, resp, f"There is no route {shown(req.path)}. Only writes are served here: {_READ_ELSEWHERE}"
     )
-
-
-def _count(refusals: list[Refusal]) -> int:
-    return sum(each.measures for each in refusals)
 
 
 def _value_error(detail: str, reason: str) -> Invalid:

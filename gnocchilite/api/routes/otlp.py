@@ -4,13 +4,13 @@ from typing import Any
 
 import falcon
 
+from gnocchilite._core import Decoded, decode_otlp
 from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.errors import error_message
 from gnocchilite.api.http.replies import send_json
 from gnocchilite.api.http.requests import read_body, read_json_bytes
 from gnocchilite.api.routes.promql import PREFIX
-from gnocchilite.ingest.writer import summary
-from gnocchilite.model.errors import Invalid
+from gnocchilite.ingest.decode.columns import Refusal
 
 _PROTOBUF = "application/x-protobuf"
 
@@ -24,43 +24,66 @@ class Otlp:
         self._writer = context.writer
 
     def on_post(self, req: falcon.Request, resp: falcon.Response) -> None:
-        from gnocchilite.ingest.decode import otlp, otlp_json, otlp_protobuf
-
-        if _is_protobuf(req):
-            request = otlp_protobuf.read_request(read_body(req))
-        else:
-            request = otlp_json.read_request(read_json_bytes(req, (falcon.MEDIA_JSON, _PROTOBUF)))
-        decoded, caller = otlp.decode(request), req.context.caller
-        refusals = self._writer.labelled_spellings(
-            caller, "otlp", decoded.spellings, otlp.labels_of, decoded.in_milliseconds()
-        )
-        self._writer.report(caller, "refused", decoded.refused)
-        self._writer.report(caller, "skipped", decoded.skipped)
-        if refusals and decoded.is_all_lost(refusals) and not isinstance(error := summary(refusals), Invalid):
-            raise error
-        lost = [*refusals, *decoded.refused, *decoded.skipped]
-        count = otlp.count_data_points(decoded.spellings, lost)
-        message = f"{lost[0].series}: {lost[0].cause}. See /v1/rejected" if lost else ""
-        if _is_protobuf(req):
-            resp.content_type, resp.data = _PROTOBUF, otlp_protobuf.encode_response(count, message)
-        else:
-            partial = {"rejectedDataPoints": str(count), "errorMessage": message}
+        caller, is_json = req.context.caller, not _is_protobuf(req)
+        body = read_json_bytes(req, (falcon.MEDIA_JSON, _PROTOBUF)) if is_json else read_body(req)
+        decoded = decode_otlp(body, is_json)
+        receipt = self._writer.receipt(caller, decoded, self._writer.labelled(caller, decoded))
+        points, message = 0, ""
+        if lost := receipt.refused + receipt.skipped:
+            # OpenTelemetry's SDKs show nothing of a 200, so one must not stand for `target_info` alone.
+            receipt = receipt._replace(stored=receipt.stored - _stored_info(decoded, lost))
+            points, message = (
+                _count_points(decoded, lost),
+                f"{receipt.lost[0].series}: {receipt.lost[0].cause}",
+            )
+            if not receipt.stored:
+                raise receipt.error(f"No data point is stored. {message}")
+            message += ". See /v1/rejected"
+        if is_json:
+            partial = {"rejectedDataPoints": str(points), "errorMessage": message}
             send_json(resp, {"partialSuccess": partial} if lost else {}, compact=True)
+        else:
+            partial_success = b"\x08" + _varint(points) + _delimited(2, message.encode())
+            resp.content_type, resp.data = _PROTOBUF, _delimited(1, partial_success) if lost else b""
 
     def render_error(
         self, req: falcon.Request, resp: falcon.Response, description: str | dict[str, Any]
     ) -> None:
+        """As a `google.rpc.Status`."""
         message = error_message(description)
         if _is_protobuf(req):
-            from gnocchilite.ingest.decode.otlp_protobuf import encode_status
-
-            resp.content_type, resp.data = _PROTOBUF, encode_status(message)
+            resp.content_type, resp.data = _PROTOBUF, _delimited(2, message.encode(errors="replace"))
         else:
             send_json(resp, {"message": message}, resp.status_code, compact=True)
 
 
+def _stored_info(decoded: Decoded, lost: list[Refusal]) -> int:
+    """Samples of `target_info`."""
+    refused = (each for each in lost if each.run is not None and decoded.stream(each.run) is None)
+    return decoded.count_outside_streams() - sum(each.measures for each in refused)
+
+
+def _count_points(decoded: Decoded, lost: list[Refusal]) -> int:
+    """A histogram's or a summary's data point is several samples, and `target_info` is none."""
+    undecoded, by_stream = 0, dict[int, int]()
+    for refusal in lost:
+        if refusal.run is None:
+            undecoded += refusal.measures
+        elif (stream := decoded.stream(refusal.run)) is not None:
+            by_stream[stream] = max(by_stream.get(stream, 0), refusal.measures)
+    return undecoded + sum(by_stream.values())
+
+
 def _is_protobuf(req: falcon.Request) -> bool:
     return (req.content_type or "").partition(";")[0].strip().lower() == _PROTOBUF
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _delimited(field_number: int, payload: bytes) -> bytes:
+    return _varint(field_number << 3 | 2) + _varint(len(payload)) + payload
 
 
 def add_routes(app: App, context: Context) -> None:

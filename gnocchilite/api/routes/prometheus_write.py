@@ -10,9 +10,8 @@ from gnocchilite._core import Decoded, decode_remote_write
 from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.requests import read_body
 from gnocchilite.api.routes.promql import PREFIX, Enveloped
-from gnocchilite.ingest.decode.columns import Columns, Refusal, as_refusals
+from gnocchilite.ingest.decode.columns import Columns, Refusal
 from gnocchilite.ingest.sources import PROMETHEUS_TYPE, from_prometheus
-from gnocchilite.ingest.writer import summary
 from gnocchilite.model.access import Caller
 from gnocchilite.model.errors import Invalid
 
@@ -36,13 +35,13 @@ class _Write(ABC):
         if named and named[1] not in _MESSAGES:
             raise falcon.HTTPUnsupportedMediaType(description=f"The proto must be {' or '.join(_MESSAGES)}")
         decoded = decode_remote_write(read_body(req), req.context.options.max_body_size)
-        refusals, wrong = self._store(caller, decoded), as_refusals(decoded.refused())
-        self._writer.report(caller, "refused", wrong)
+        refusals = self._store(caller, decoded)
+        receipt = self._writer.receipt(caller, decoded, refusals)
         if named:
             for kind, count in _written(decoded, refusals).items():
                 resp.set_header(f"X-Prometheus-Remote-Write-{kind}-Written", str(count))
-        if refusals or wrong:
-            raise summary(refusals + wrong)
+        if not receipt.is_success:
+            raise receipt.error(receipt.summary())
         resp.status = self._success
 
 

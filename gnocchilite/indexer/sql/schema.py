@@ -21,7 +21,7 @@ from sqlalchemy.types import TypeDecorator, TypeEngine
 from gnocchilite.indexer.sql.engines import mysql_collation
 from gnocchilite.model.labelled import LABEL_SET
 
-REVISION = "0010"
+REVISION = "0011"
 VERSION_TABLE = "gnocchilite_version"
 
 # Migrations use these two types: never change one.
@@ -231,6 +231,20 @@ detached = Table(
     Column("project_id", Exact(255)),
 )
 
+# The one series of an agent that each metric takes its measures from: see metrics/feeders.py.
+feeders = Table(
+    "feeders",
+    metadata,
+    Column(
+        "metric_key",
+        RowKey,
+        ForeignKey("metrics.metric_key", ondelete="CASCADE"),
+        primary_key=True,
+        autoincrement=False,
+    ),
+    Column("digest", BigInteger, nullable=False),
+)
+
 tombstones = Table(
     "tombstones",
     metadata,
@@ -277,6 +291,18 @@ imported_metrics = Table(
     Column("due", Boolean, nullable=False),
     Column("raw_digest", BigInteger),
     Column("closed_ns", BigInteger, nullable=False),
+)
+
+# What agents say beside their samples: see catalog.py.
+catalog = Table(
+    "catalog",
+    metadata,
+    Column("tenant", Exact(255), primary_key=True),
+    Column("kind", Exact(15), primary_key=True),
+    Column("name", Exact(255), primary_key=True),
+    Column("creator", Exact(255), nullable=False),
+    Column("document", Exact(), nullable=False),
+    Column("seen_ns", BigInteger, nullable=False),
 )
 
 # What /v1/rejected lists: see rejections.py.

@@ -83,15 +83,17 @@ class Service:
         return self._listed(partial(Listing.label_values, label=label_name))
 
     def metadata(self) -> dict[str, list[dict[str, str]]]:
-        """We cannot tell a counter from a gauge, so this has only the names and units."""
+        """What agents have said of each name. Any other name has only its units."""
         wanted, units = self._parameters.text("metric"), self._listing(None).units()
+        found = {
+            name: [{"type": "unknown", "help": "", "unit": unit} for unit in sorted(units[name])]
+            for name in units
+            if wanted in ("", name)
+        } | self._backends.indexer.catalog.visible(self._access, self._caller, "metric", wanted)
         # Here alone, Prometheus reads a negative limit as none and 0 as 0.
         text = self._parameters.text("limit")
         limit = None if text in ("", "-1") else self._parameters.limit() or 0
-        return {
-            name: [{"type": "unknown", "help": "", "unit": unit} for unit in sorted(units[name])]
-            for name in sorted(name for name in units if wanted in ("", name))[:limit]
-        }
+        return {name: found[name] for name in sorted(found)[:limit]}
 
     def delete_series(self) -> None:
         """By the labels that the series have now, whatever `use_history` says."""

@@ -1,0 +1,224 @@
+//! OpenTelemetry's metrics (OTLP) as Prometheus series.
+//!
+//! A delta is kept as it was sent, in a series with the label `TEMPORALITY`, and a read adds them up. So no
+//! API holds a running total, and a repeated request replaces itself.
+
+mod json;
+mod names;
+mod points;
+mod series;
+
+use self::points::{Kind, Point};
+use self::series::{IDENTIFYING, Lazy, Metric, PROMOTED, Part, Scope, Series, Words};
+use super::gathering::Gathering;
+use super::protobuf::Fields;
+use super::protobuf::Value::{Bytes, Varint};
+use super::{Decoded, Fingerprint, Room, Span, shown};
+use crate::error::Result;
+
+const DELTA: u64 = 1;
+const CUMULATIVE: u64 = 2;
+/// Half the usual look-back.
+const INFO_SPACING_NS: i64 = 150_000_000_000;
+/// For a resource, a scope or a metric, beside its words.
+const BYTES_PER_GROUP: usize = 400;
+
+pub fn decode_protobuf(body: &[u8], room: &mut Room) -> Result<Decoded> {
+    room.take(body.len())?;
+    read(body.to_vec(), room).map_err(|error| error.explained("The body is not an OTLP request in protobuf"))
+}
+
+pub fn decode_json(body: &[u8], room: &mut Room) -> Result<Decoded> {
+    let decoded = json::to_protobuf(body, room).and_then(|request| read(request, room));
+    decoded.map_err(|error| error.explained("The body is not an OTLP request in JSON"))
+}
+
+fn read(request: Vec<u8>, room: &mut Room) -> Result<Decoded> {
+    let start = Fingerprint::of_syntax("OTLP");
+    let mut reader = Reader {
+        request: &request,
+        out: Gathering::new(room),
+        words: Words::default(),
+        point: Point::default(),
+        start,
+    };
+    let mut fields = Fields(&request);
+    while let Some(resource) = fields.find(1)? {
+        reader.resource(resource)?;
+    }
+    let Reader { out, words, .. } = reader;
+    Ok(out.finish(|series| Words { request, series, ..words }))
+}
+
+/// What the series of a resource, a scope or a metric have in common.
+#[derive(Clone, Copy)]
+struct Shared {
+    fingerprint: Fingerprint,
+    label_bytes: usize,
+}
+
+impl Shared {
+    fn with(self, words: &[u8]) -> Self {
+        Self { fingerprint: self.fingerprint.with(words), label_bytes: self.label_bytes + words.len() }
+    }
+}
+
+struct Reader<'b, 'a, 'r> {
+    request: &'b [u8],
+    out: Gathering<'a, 'r, Series>,
+    words: Words,
+    point: Point,
+    start: Fingerprint,
+}
+
+impl Reader<'_, '_, '_> {
+    fn span(&self, part: &[u8]) -> Span {
+        Span::of(part, self.request)
+    }
+
+    fn resource(&mut self, message: &[u8]) -> Result<()> {
+        let resource = Fields(message).find(1)?.unwrap_or_default();
+        let (mut attributes, mut label_bytes) = (Fields(resource), 0);
+        let mut has_others = false;
+        while let Some(pair) = attributes.find(1)? {
+            let key = Fields(pair).find(1).unwrap_or_default().unwrap_or_default();
+            let identifies = IDENTIFYING.iter().any(|known| known.as_bytes() == key);
+            if identifies || PROMOTED.iter().any(|known| known.as_bytes() == key) {
+                label_bytes += pair.len();
+            }
+            has_others |= !identifies;
+        }
+        let shared = Shared { fingerprint: self.start.with(resource), label_bytes };
+        self.out.room.take(BYTES_PER_GROUP + 4 * label_bytes)?;
+        self.words.resources.push(Lazy::new(self.span(resource)));
+        let (mut scopes, first_row) = (Fields(message), self.out.samples.times_ns.len());
+        while let Some(scope) = scopes.find(2)? {
+            self.scope(scope, shared)?;
+        }
+        if has_others {
+            self.target_info(first_row, shared.fingerprint, resource.len())?;
+        }
+        Ok(())
+    }
+
+    /// `target_info` has all of a resource's attributes, and a sample near each of its data points.
+    fn target_info(&mut self, first_row: usize, resource: Fingerprint, label_bytes: usize) -> Result<()> {
+        let mut times_ns = self.out.samples.times_ns[first_row..].to_vec();
+        times_ns.sort_unstable();
+        times_ns.dedup();
+        let mut due_ns = 0;
+        for time_ns in &times_ns {
+            if *time_ns >= due_ns || Some(time_ns) == times_ns.last() {
+                self.out.push(*time_ns, 1.0)?;
+                due_ns = time_ns + INFO_SPACING_NS;
+            }
+        }
+        self.out.end_series(
+            resource,
+            Series::TargetInfo { resource: self.words.resources.len() - 1 },
+            label_bytes,
+        )
+    }
+
+    fn scope(&mut self, message: &[u8], shared: Shared) -> Result<()> {
+        let scope = Fields(message).find(1)?.unwrap_or_default();
+        let schema_url = Fields(message).find(3)?.unwrap_or_default();
+        let resource = self.words.resources.len() - 1;
+        self.out.room.take(BYTES_PER_GROUP + 8 * scope.len())?;
+        self.words.scopes.push(Lazy::new(Scope {
+            resource,
+            message: self.span(scope),
+            schema_url: self.span(schema_url),
+        }));
+        let (mut metrics, shared) = (Fields(message), shared.with(scope).with(schema_url));
+        while let Some(metric) = metrics.find(2)? {
+            self.metric(metric, shared)?;
+        }
+        Ok(())
+    }
+
+    fn metric(&mut self, message: &[u8], shared: Shared) -> Result<()> {
+        let (mut fields, [mut name, mut help, mut unit]) = (Fields(message), [&[][..]; 3]);
+        let mut found = None;
+        while let Some(field) = fields.read()? {
+            match field {
+                (1, Bytes(text)) => name = text,
+                (2, Bytes(text)) => help = text,
+                (3, Bytes(text)) => unit = text,
+                (number, Bytes(data)) => found = Kind::of_field(number).map(|kind| (kind, data)).or(found),
+                _ => {}
+            }
+        }
+        let Some((kind, data)) = found else {
+            self.out
+                .skipped
+                .add(self.start.with(name), None, || (shown(name), "The metric is of no known type".into()));
+            return Ok(());
+        };
+        let (mut fields, mut temporality, mut is_monotonic) = (Fields(data), 0, false);
+        while let Some(field) = fields.read()? {
+            match field {
+                (2, Varint(found)) => temporality = found,
+                (3, Varint(found)) => is_monotonic = found != 0,
+                _ => {}
+            }
+        }
+        if matches!(kind, Kind::Gauge | Kind::Summary) {
+            temporality = CUMULATIVE;
+        }
+        let (scope, is_delta) = (self.words.scopes.len() - 1, temporality == DELTA);
+        let named =
+            self.start.with(name).with(unit).with(&[kind as u8, is_monotonic.into(), is_delta.into()]);
+        self.out.room.take(BYTES_PER_GROUP + name.len() + unit.len())?;
+        self.out.descriptions.push(named.with(help));
+        let [name_span, unit_span, help] = [name, unit, help].map(|words| self.span(words));
+        self.words.metrics.push(Lazy::new(Metric {
+            scope,
+            name: name_span,
+            unit: unit_span,
+            help,
+            kind,
+            is_monotonic,
+            is_delta,
+        }));
+        let shared = Shared {
+            fingerprint: shared.fingerprint.with(&named.to_bytes()),
+            label_bytes: shared.label_bytes + name.len() + unit.len(),
+        };
+        let mut points = Fields(data);
+        while let Some(point) = points.find(1)? {
+            let mut outcome = self.point.read(point, kind)?;
+            if !matches!(temporality, DELTA | CUMULATIVE) {
+                outcome = Err("The metric's aggregation temporality is neither delta nor cumulative");
+            }
+            match outcome {
+                Ok(()) => self.store(self.point.attributes.within(point), shared)?,
+                Err(fault) => self.out.refused.add(named, self.point.time_ns, || (shown(name), fault.into())),
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the samples of the point that was read last.
+    fn store(&mut self, attributes: &[u8], shared: Shared) -> Result<()> {
+        let Shared { fingerprint: stream, label_bytes } = shared.with(attributes);
+        let (metric, attributes) = (self.words.metrics.len() - 1, self.span(attributes));
+        let series = |part| Series::OfPoint { metric, attributes, stream, part };
+        let time_ns = self.point.time_ns.unwrap_or_default();
+        if let Some(histogram) = self.point.histogram.take() {
+            self.out.push_histogram(time_ns, histogram)?;
+            self.out.end_series(stream, series(Part::Whole), label_bytes)?;
+        }
+        for &(part, value) in &self.point.floats {
+            let fingerprint = match part {
+                Part::Whole => stream,
+                Part::Count => stream.with(b"count"),
+                Part::Sum => stream.with(b"sum"),
+                Part::Bucket(number) | Part::Quantile(number) => stream.with(&number.to_le_bytes()),
+            };
+            self.out.push(time_ns, value)?;
+            self.out.end_series(fingerprint, series(part), label_bytes)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+"""What each tenant's agents say beside their samples: what names mean, and what databases exist."""
+
+import time
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+import msgspec
+from sqlalchemy import Connection, func, select
+
+from gnocchilite.indexer.sql.database import Database
+from gnocchilite.indexer.sql.dialects import among, equals_text, to_json, upsert
+from gnocchilite.indexer.sql.schema import catalog
+from gnocchilite.model.access import AccessRules, Caller
+from gnocchilite.model.errors import Forbidden
+from gnocchilite.model.filters import EVERYTHING
+from gnocchilite.model.metrics import tenant_of
+
+Kind: TypeAlias = Literal["metric", "database"]
+Entry: TypeAlias = dict[str, str]  # of a metric, its type, help and unit
+
+KEPT_PER_TENANT = 20_000  # of each kind
+MAX_LISTED = 100_000
+
+
+class Catalog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def put(self, creator: str, kind: Kind, entries: Mapping[str, Entry]) -> None:
+        """Each replaces the tenant's entry of that name. A full catalog loses those sent longest ago."""
+        tenant, now_ns = tenant_of(creator), time.time_ns()
+        common = {"tenant": tenant, "kind": kind, "creator": creator, "seen_ns": now_ns}
+        names = sorted(entries)[:KEPT_PER_TENANT]
+        rows = [{**common, "name": name, "document": to_json(entries[name])} for name in names]
+        is_its_own = (catalog.c.tenant == tenant) & (catalog.c.kind == kind)
+
+        def store(connection: Connection) -> None:
+            upsert(connection, catalog, rows, replace=True)
+            if connection.execute(select(func.count()).where(is_its_own)).scalar_one() > KEPT_PER_TENANT:
+                newest_first = select(catalog.c.name).where(is_its_own).order_by(catalog.c.seen_ns.desc())
+                surplus = connection.scalars(newest_first.offset(KEPT_PER_TENANT)).all()
+                connection.execute(catalog.delete().where(is_its_own, among(catalog.c.name, surplus)))
+
+        if rows:
+            self._database.transact(store)
+
+    def visible(
+        self, access: AccessRules, caller: Caller, kind: Kind, name: str = ""
+    ) -> dict[str, list[Entry]]:
+        """The distinct entries of the caller's tenant, or of all for one who may read every metric."""
+        statement = select(catalog.c.name, catalog.c.document).where(catalog.c.kind == kind).distinct()
+        if not _reads_all(access, caller):
+            statement = statement.where(catalog.c.tenant == tenant_of(caller.creator))
+        if name:
+            statement = statement.where(equals_text(catalog.c.name, name))
+        found: dict[str, list[Entry]] = {}
+        for each, document in self._database.fetch(statement.order_by(catalog.c.name).limit(MAX_LISTED)):
+            found.setdefault(each, []).append(msgspec.json.decode(document))
+        return found
+
+
+def _reads_all(access: AccessRules, caller: Caller) -> bool:
+    """An agent whose token only writes may still ask for its own databases."""
+    try:
+        return access.metric_filter(caller, "get measures") == EVERYTHING
+    except Forbidden:
+        return False

@@ -1,0 +1,44 @@
+"""What became of an agent's request, and the error that tells it so without making it repeat itself."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gnocchilite.ingest.decode.columns import Refusal
+from gnocchilite.model.errors import Error, Invalid, OverQuota
+
+
+class Receipt(NamedTuple):
+    stored: int  # samples
+    refused: list[Refusal]  # by the decoder or by the writer
+    skipped: list[Refusal]  # for their type
+
+    @property
+    def is_success(self) -> bool:
+        """Skipping is no fault, unless nothing is left."""
+        return not self.refused and (self.stored > 0 or not self.skipped)
+
+    @property
+    def lost(self) -> list[Refusal]:
+        """What makes it no success. A quota comes first, as only an operator can lift it."""
+        return sorted(self.refused or self.skipped, key=lambda each: not isinstance(each.error, OverQuota))
+
+    def error(self, message: str) -> Error:
+        """Agents repeat a request after a 403 or a 429 and send nothing later, so most refusals are a 400.
+
+        Only one that access or a conflict refused whole is worth keeping until somebody has put that right.
+        """
+        first = self.lost[0].error
+        kind = Invalid if self.stored or isinstance(first, OverQuota) else type(first)
+        # Gnocchi's clients read the fields of an object.
+        return kind(
+            message if isinstance(first.description, str) else {**first.description, "reason": message}
+        )
+
+    def summary(self) -> str:
+        lost, stored = self.lost, "all but" if self.stored else "none of"
+        first = f"{lost[0].series}: {lost[0].cause}"
+        return f"Stored {stored} {count_measures(lost)} samples of {len(lost)} series. {first}"
+
+
+def count_measures(refusals: Sequence[Refusal]) -> int:
+    return sum(each.measures for each in refusals)

@@ -1,0 +1,52 @@
+"""Type, help and unit, from remote write and OTLP to `metadata`."""
+
+import pytest
+
+from gnocchilite.indexer import catalog
+from gnocchilite.indexer.erasure import Erasure, Tenant
+from tests.ingest.support import field, write_request
+from tests.ingest.test_otlp import CUMULATIVE, PATH, metric, point, request
+from tests.promql.support import API, data
+
+
+def describe(api, user, *names, help=b"Jobs done."):
+    """As Prometheus does under protocol 1.0, in a request without samples."""
+    more = b"".join(field(3, b"\x08\x01" + field(2, name.encode()) + field(4, help)) for name in names)
+    api.ok("POST", f"{API}/write", write_request(more=more), user)
+
+
+def test_each_protocol_describes_a_metric_for_its_own_tenant(api):
+    describe(api, "ann", "jobs_total", "n" * 256, "")
+    symbols = b"".join(field(4, text) for text in (b"", b"__name__", b"wait_bucket", b"Waits.", b"seconds"))
+    series = field(5, field(1, b"\1\2") + field(5, b"\x08\x03\x18\x03\x20\x04"))
+    api.ok("POST", f"{API}/write", write_request(more=symbols + series), "ann")
+    sent = metric("sent", "sum", point(asInt=1), isMonotonic=True, **CUMULATIVE)
+    api.ok("POST", PATH, request(sent | {"unit": "By", "description": "Out."}), "ann")
+    describe(api, "bob", "jobs_total", help=b"caf\xe9\0" + b"x" * 5000)
+    jobs = {"type": "counter", "help": "Jobs done.", "unit": ""}
+    assert data(api, "metadata", "ann") == {
+        "jobs_total": [jobs],
+        "sent_bytes_total": [{"type": "counter", "help": "Out.", "unit": "bytes"}],
+        "wait": [{"type": "histogram", "help": "Waits.", "unit": "seconds"}],
+    }
+    bobs = jobs | {"help": "caf\ufffd" + "x" * 1996}
+    assert data(api, "metadata", "bob") == {"jobs_total": [bobs]}
+    assert sorted(data(api, "metadata", metric="jobs_total")["jobs_total"], key=str) == [jobs, bobs]
+    Erasure(api.backends.indexer, Tenant("creator", "bob")).delete()
+    assert data(api, "metadata", metric="jobs_total") == {"jobs_total": [jobs]}
+
+
+def test_a_repeat_is_not_saved_but_a_change_is(api, monkeypatch):
+    describe(api, "ann", "a", "b")
+    with monkeypatch.context() as patch:
+        patch.setattr(catalog.Catalog, "put", lambda *_: pytest.fail("saved again"))
+        describe(api, "ann", "b", "a")
+    describe(api, "ann", "a", help=b"New.")
+    assert [each["help"] for [each] in data(api, "metadata", "ann").values()] == ["New.", "Jobs done."]
+
+
+def test_a_full_catalog_loses_its_own_oldest(api, monkeypatch):
+    monkeypatch.setattr(catalog, "KEPT_PER_TENANT", 2)
+    for user, name in zip(("bob", "ann", "ann", "ann"), "zcba", strict=True):
+        describe(api, user, name)
+    assert list(data(api, "metadata")) == ["a", "b", "z"]

@@ -1,0 +1,73 @@
+"""VictoriaMetrics's JSON lines. tests/clients has the real vmctl."""
+
+import contextlib
+import gzip
+import json
+import random
+import struct
+
+import pytest
+
+from gnocchilite._core import decode_json_lines
+from gnocchilite.api.routes import imports
+from tests.harness import Api
+from tests.ingest.support import T0
+from tests.promql.support import API, data, instant
+
+PATH = f"{API}/import"
+STALE_BITS = 0x7FF0_0000_0000_0002
+
+
+def line(name, values, **labels):
+    times_ms = [(T0 + second) * 1000 for second in range(len(values))]
+    return json.dumps({"metric": {"__name__": name, **labels}, "values": values, "timestamps": times_ms})
+
+
+def test_values_keep_every_bit():
+    rng = random.Random(1)
+    bits = [each for each in (rng.getrandbits(64) for _ in range(5000)) if each >> 52 & 0x7FF != 0x7FF]
+    values = [*struct.unpack(f"{len(bits)}d", struct.pack(f"{len(bits)}Q", *bits)), -0.0, 5e-324, None]
+    read = decode_json_lines(line("m", values).encode(), 1, {}).columns()[2]
+    assert read.view("u8").tolist() == [*bits, 2**63, 1, STALE_BITS]
+
+
+def test_each_writers_words_for_what_is_no_number():
+    text = line("m", [0] * 6).replace("0, 0, 0, 0, 0, 0", '+Inf,-Inf,NaN,"Infinity",-Infinity,"NaN"')
+    assert repr(decode_json_lines(text.encode(), 1, {}).columns()[2].tolist()) == repr(
+        [float(word) for word in ["inf", "-inf", "nan"] * 2]
+    )
+
+
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+def test_a_body_over_the_usual_limit_goes_in_piece_by_piece(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(imports, "PIECE_BYTES", 1000)
+    monkeypatch.setattr("gnocchilite.api.http.bodies.PIECE_BYTES", 700)
+    lines = [line("m", [number, 1], n=f"é{number}", site="own") for number in range(100)]
+    lines[70] = lines[70].replace("[70, 1]", "[70]")
+    body = ("\ufeff" + "\r\n\r\n".join(lines)).encode()
+    if encoding == "gzip":
+        body = gzip.compress(body[:999]) + gzip.compress(body[999:])
+    with contextlib.closing(Api(tmp_path, {"api": {"max_body_size": 1024}})) as api:
+        reply = api.call("POST", f"{PATH}?extra_label=site=old", body, headers={"Content-Encoding": encoding})
+        assert reply.status_code == 400
+        assert "Stored 198 samples" in reply.text
+        assert "line 141: It is not a series in JSON: it has 1 values for 2 timestamps" in reply.text
+        api.drain()
+        assert instant(api, 'sum(m{site="old"})', T0) == [sum(range(100)) - 70]
+        assert api.call("POST", PATH, line("m", [1] * 500).encode()).status_code == 413
+        cut = api.call("POST", PATH, gzip.compress(b"\n")[:-3], headers={"Content-Encoding": "gzip"})
+        assert (cut.status_code, "cut short" in cut.text) == (400, True)
+
+
+def test_a_full_backlog_is_waited_for(tmp_path, monkeypatch):
+    with contextlib.closing(Api(tmp_path, {"incoming": {"max_backlog": 1}})) as api:
+        api.ok("POST", PATH, line("first", [1, 2]).encode())
+        monkeypatch.setattr(imports, "BACKLOG_PATIENCE_S", 0)
+        assert api.call("POST", PATH, line("second", [3]).encode()).status_code == 503
+        monkeypatch.undo()
+        drains = iter([api.drain])
+        clock = type("Clock", (), {"monotonic": lambda: 0, "sleep": lambda _: next(drains, int)()})
+        monkeypatch.setattr(imports, "time", clock)
+        api.ok("POST", PATH, line("second", [3]).encode())
+        api.drain()
+        assert data(api, "label/__name__/values") == ["first", "second"]

@@ -6,7 +6,11 @@ from gnocchilite.indexer import catalog
 from gnocchilite.indexer.erasure import Erasure, Tenant
 from tests.ingest.support import field, write_request
 from tests.ingest.test_otlp import CUMULATIVE, PATH, metric, point, request
-from tests.promql.support import API, data
+from tests.promql.support import API
+
+
+def metadata(api, user="admin", query=""):
+    return api.ok("GET", f"{API}/metadata?{query}", user=user)["data"]
 
 
 def describe(api, user, *names, help=b"Jobs done."):
@@ -24,16 +28,16 @@ def test_each_protocol_describes_a_metric_for_its_own_tenant(api):
     api.ok("POST", PATH, request(sent | {"unit": "By", "description": "Out."}), "ann")
     describe(api, "bob", "jobs_total", help=b"caf\xe9\0" + b"x" * 5000)
     jobs = {"type": "counter", "help": "Jobs done.", "unit": ""}
-    assert data(api, "metadata", "ann") == {
+    assert metadata(api, "ann") == {
         "jobs_total": [jobs],
         "sent_bytes_total": [{"type": "counter", "help": "Out.", "unit": "bytes"}],
         "wait": [{"type": "histogram", "help": "Waits.", "unit": "seconds"}],
     }
     bobs = jobs | {"help": "caf\ufffd" + "x" * 1996}
-    assert data(api, "metadata", "bob") == {"jobs_total": [bobs]}
-    assert sorted(data(api, "metadata", metric="jobs_total")["jobs_total"], key=str) == [jobs, bobs]
+    assert metadata(api, "bob") == {"jobs_total": [bobs]}
+    assert sorted(metadata(api, query="metric=jobs_total")["jobs_total"], key=str) == [jobs, bobs]
     Erasure(api.backends.indexer, Tenant("creator", "bob")).delete()
-    assert data(api, "metadata", metric="jobs_total") == {"jobs_total": [jobs]}
+    assert metadata(api, query="metric=jobs_total") == {"jobs_total": [jobs]}
 
 
 def test_a_repeat_is_not_saved_but_a_change_is(api, monkeypatch):
@@ -42,11 +46,11 @@ def test_a_repeat_is_not_saved_but_a_change_is(api, monkeypatch):
         patch.setattr(catalog.Catalog, "put", lambda *_: pytest.fail("saved again"))
         describe(api, "ann", "b", "a")
     describe(api, "ann", "a", help=b"New.")
-    assert [each["help"] for [each] in data(api, "metadata", "ann").values()] == ["New.", "Jobs done."]
+    assert [each["help"] for [each] in metadata(api, "ann").values()] == ["New.", "Jobs done."]
 
 
 def test_a_full_catalog_loses_its_own_oldest(api, monkeypatch):
     monkeypatch.setattr(catalog, "KEPT_PER_TENANT", 2)
     for user, name in zip(("bob", "ann", "ann", "ann"), "zcba", strict=True):
         describe(api, user, name)
-    assert list(data(api, "metadata")) == ["a", "b", "z"]
+    assert list(metadata(api)) == ["a", "b", "z"]

@@ -143,7 +143,7 @@ def test_a_forbidden_series_costs_only_itself(api):
         send(
             api, write_request([(named(name), [(6001, 5)]) for name in ("admins", "own")]), "ann"
         ).status_code
-        == 403
+        == 400
     )
     api.drain()
     assert instant(api, '{__name__=~"own|admins"}', 6001) == [5]

@@ -1,10 +1,14 @@
 """The compiled core, built from `core/`. Calls that take long release the GIL."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gnocchilite.query.promql.language import tree
+from gnocchilite.query.promql.samples import SamplePart
+from gnocchilite.query.promql.values import Grid
 
 _Ints: TypeAlias = NDArray[np.int64]
 _Floats: TypeAlias = NDArray[np.float64]
@@ -21,6 +25,9 @@ class Matcher:
     @staticmethod
     def pattern(label: str, pattern: str, is_negative: bool) -> Matcher:
         """The pattern is in RE2's syntax, and must match the whole value. Raises `Invalid`."""
+    @property
+    def size_bytes(self) -> int:
+        """Of its compiled pattern, or 0."""
     def accepts(self, value: str) -> bool: ...
 
 @final
@@ -36,6 +43,16 @@ class LabelSets:
     def take(self, rows: _Ints) -> LabelSets: ...
     def dicts(self) -> list[dict[str, str]]:
         """Each in order of name."""
+    def distinct(self) -> tuple[LabelSets, _Ints]:
+        """The distinct sets in order of appearance, and each row's place among them."""
+    def sorted_rows(self) -> _Ints:
+        """In the order in which Prometheus lists series."""
+    def values(self, name: str) -> list[str]:
+        """Each row's value of a label, or "" where it has none."""
+    def with_label(self, name: str, value: str) -> LabelSets:
+        """An empty value removes the label."""
+    def json(self) -> bytes:
+        """A list of objects."""
     def matching(self, matchers: Sequence[Matcher]) -> _Mask: ...
 
 # Samples
@@ -44,6 +61,8 @@ class LabelSets:
 class Histograms:
     """A table of native histograms. In the column of values beside it, a tagged NaN stands for each."""
 
+    def __new__(cls, histograms: Sequence[Mapping[str, object]]) -> Histograms:
+        """Each has the fields of `Histogram` in `core/src/histogram.rs`, which are not checked."""
     def __len__(self) -> int: ...
 
 # Decoding requests
@@ -158,4 +177,78 @@ class Page:
 
 # PromQL
 
+@final
+class Vector:
+    """Series and the points that they have at a grid's steps, or a scalar. It never changes."""
+
+    @staticmethod
+    def scalar(value: float, steps: int) -> Vector: ...
+    def __len__(self) -> int: ...
+    @property
+    def labels(self) -> LabelSets: ...
+    @property
+    def is_scalar(self) -> bool: ...
+    @property
+    def has_samples(self) -> bool:
+        """Whether its points are a range's own samples, at their own times."""
+    @property
+    def points(self) -> int: ...
+    @property
+    def size_bytes(self) -> int: ...
+    def sorted(self) -> Vector: ...
+    def first(self, count: int) -> Vector: ...
+    def samples(self, grid: Grid) -> tuple[_Ints, _Ints, _Floats, Histograms]:
+        """The counts, times, values and histograms of a subquery."""
+
+@final
+class Scan:
+    """A selector or subquery under its range function, worked out part by part."""
+
+    def add(self, part: SamplePart) -> int:
+        """Returns by how many bytes it grew."""
+    def finish(self) -> Vector: ...
+
+@final
+class Evaluation:
+    """The operations of one query. They raise `Invalid` where the data makes a result ambiguous.
+
+    Every few milliseconds of work, or megabytes of memory, they call `check` with the points that their
+    result has so far, and the bytes that they have taken since. What it raises stops them.
+    """
+
+    def __new__(cls, check: Callable[[int, int], None]) -> Evaluation: ...
+    @property
+    def warnings(self) -> list[str]: ...
+    def scan(
+        self,
+        labels: LabelSets,
+        function: str,
+        grid: Grid,
+        scalars: Sequence[Vector],
+        aggregation: tree.Aggregation | None,
+    ) -> Scan:
+        """`scalars` are the function's other arguments. An aggregation must have no parameter."""
+    def aggregate(self, node: tree.Aggregation, vector: Vector, parameter: Vector | str | None) -> Vector: ...
+    def binary(self, node: tree.Binary, left: Vector, right: Vector, steps: int) -> Vector: ...
+    def call(self, function: str, arguments: Sequence[Vector | str], grid: Grid) -> Vector: ...
+    def absent(self, vector: Vector, labels: Mapping[str, str], steps: int) -> Vector: ...
+    def info(self, vector: Vector, infos: Vector, matchers: Sequence[Matcher]) -> Vector:
+        """`infos` is a scan with the function "info" of the series that the matchers choose."""
+
+def running_totals(
+    counts: _Ints, values: _Floats, histograms: Histograms | None
+) -> tuple[_Floats, Histograms | None]:
+    """For each row of series of deltas, the total of its series up to it. A staleness marker stays.
+
+    A delta that cannot be added to those before it, for its type or its buckets, begins the total anew.
+    """
+
+def series_totals(
+    counts: _Ints, values: _Floats, histograms: Histograms | None
+) -> tuple[_Floats, Histograms | None]:
+    """For each series, the last of its running totals, or 0."""
+
 # Replies
+
+def result_json(vector: Vector, grid: Grid, is_matrix: bool, check: Callable[[int, int], None]) -> bytes:
+    """The `result` of a reply: a matrix, or else a scalar or a vector. `check` is as for `Evaluation`."""

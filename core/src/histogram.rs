@@ -1,6 +1,11 @@
 //! A native histogram: one sample that counts observations in buckets.
 
+mod arithmetic;
+mod buckets;
+
 use std::sync::Arc;
+
+pub use buckets::{Interval, Side};
 
 /// The schema of buckets that have bounds of their own. The others are exponential.
 pub const CUSTOM_SCHEMA: i32 = -53;

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use foldhash::{HashMap, HashMapExt};
+
 use crate::error::{Error, Result};
 
 pub const NAME: &str = "__name__";
@@ -41,6 +43,37 @@ impl<'a> Labels<'a> {
     pub fn get(self, name: &str) -> &'a str {
         self.pairs().find(|pair| pair.0 == name).map_or("", |pair| pair.1)
     }
+
+    /// These labels with one set, or for an empty value removed, written into `text`.
+    pub fn with<'b>(self, name: &str, value: &str, text: &'b mut String) -> Labels<'b> {
+        let (mut start, mut length) = (0, 0);
+        for (each, old) in self.pairs() {
+            if each >= name {
+                length = if each == name { each.len() + old.len() + 2 } else { 0 };
+                break;
+            }
+            start += each.len() + old.len() + 2;
+        }
+        text.clear();
+        text.push_str(&self.0[..start]);
+        if !value.is_empty() {
+            text.extend([name, "\0", value, "\0"]);
+        }
+        text.push_str(&self.0[start + length..]);
+        Labels(text)
+    }
+
+    /// As in a selector, for a message.
+    pub fn spelt(self) -> String {
+        let pairs: Vec<_> = self.pairs().map(|(name, value)| format!("{name}={value:?}")).collect();
+        format!("{{{}}}", pairs.join(", "))
+    }
+
+    /// As a JSON object.
+    pub fn write_json(self, out: &mut Vec<u8>) {
+        // Writing to a vector cannot fail.
+        let _ = serde::Serializer::collect_map(&mut serde_json::Serializer::new(out), self.pairs());
+    }
 }
 
 /// Many label sets in one allocation.
@@ -74,6 +107,34 @@ impl LabelSets {
     pub fn push(&mut self, labels: Labels) {
         self.text.push_str(labels.0);
         self.ends.push(self.text.len());
+    }
+
+    /// The distinct sets in order of appearance, and each row's place among them.
+    pub fn distinct(&self) -> (Self, Vec<usize>) {
+        let mut distinct = Self::default();
+        let mut places = HashMap::with_capacity(self.len());
+        let mut place_of = |labels| {
+            *places.entry(labels).or_insert_with(|| {
+                distinct.push(labels);
+                distinct.len() - 1
+            })
+        };
+        let numbers = self.iter().map(&mut place_of).collect();
+        (distinct, numbers)
+    }
+
+    /// In the order in which Prometheus lists series.
+    pub fn sorted_rows(&self) -> Vec<usize> {
+        let mut rows: Vec<_> = self.iter().zip(0..).collect();
+        rows.sort_unstable();
+        rows.into_iter().map(|(_, row)| row).collect()
+    }
+
+    /// An empty value removes the label.
+    pub fn with_label(&self, name: &str, value: &str) -> Self {
+        let (mut all, mut text) = (Self::default(), String::new());
+        self.iter().for_each(|labels| all.push(labels.with(name, value, &mut text)));
+        all
     }
 
     /// The pairs come in order of name, and have no NUL. Those with an empty value are left out.

@@ -7,6 +7,8 @@ pub mod histogram;
 pub mod labels;
 pub mod matchers;
 pub mod page;
+pub mod promql;
 #[cfg(feature = "python")]
 mod python;
+mod re2;
 pub mod samples;

@@ -1,40 +1,26 @@
-"""Selectors and their label matchers. Users' regular expressions run on RE2, in time linear in the text."""
+"""Selectors and their label matchers. Patterns have RE2's syntax, and run in time linear in the text."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, cast, get_args
+from typing import Literal, TypeAlias, cast, get_args
 
 from gnocchilite import _core
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.labelled import NAME
 from gnocchilite.model.promql_tokens import TokenCursor, scan
-from gnocchilite.model.text import shown
 
 Operator: TypeAlias = Literal["=", "!=", "=~", "!~"]
 _OPERATORS = get_args(Operator)
 
 # About a second of compiling. Plain lists such as `a|b` are not compiled.
-MAX_PATTERN_INSTRUCTIONS = 2_000_000
+MAX_PATTERNS_MIB = 64
 
 _PLAIN_TEXT = re.compile(r"(?:[^\\.+*?()|\[\]{}^$]|\\[!-/:-@\[-`{-~])*+")
 _ESCAPE = re.compile(r"\\(.)")
 # Stops before a character that a quantifier may remove, also one that stands behind `(?i)` or `\Q\E`.
 _PREFIX = re.compile(r"(?:[a-zA-Z0-9_:-](?![*?{(\\]))*")
-
-
-def compile_pattern(pattern: str) -> Any:
-    """As in Prometheus 3, a dot also matches a newline."""
-    import re2  # on first use, to keep an idle process small
-
-    options = re2.Options()
-    options.dot_nl, options.log_errors = True, False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        cause = error.args[0].decode(errors="replace")
-        raise Invalid(f"invalid regular expression {shown(pattern)}: {cause[:200]}") from None
 
 
 @dataclass(frozen=True)
@@ -82,42 +68,25 @@ class Matcher:
             return _core.Matcher.one_of(self.label, [], not self.is_negative)
         return _core.Matcher.pattern(self.label, self.value, self.is_negative)
 
-    @cached_property
-    def _pattern(self) -> Any:
-        return compile_pattern(self.value)
-
     @property
     def needs_re2(self) -> bool:
         return self.literals is None and self.value not in (".*", ".+")
 
-    @property
-    def instructions(self) -> int:
-        """The size of its RE2 program. Raises `Invalid` for a bad pattern."""
-        return int(self._pattern.programsize) if self.needs_re2 else 0
-
     def accepts(self, value: str) -> bool:
         """A missing label has the value ""."""
-        if self.literals is not None:
-            found = value in self.literals
-        elif self.needs_re2:
-            found = self._pattern.fullmatch(value) is not None
-        else:
-            found = bool(value) or self.value == ".*"
-        return found != self.is_negative
+        return self.compiled.accepts(value)
 
 
 class PatternAllowance:
-    """One per request. RE2 bounds each pattern, but a short one such as `\\pL{200}` can be large."""
+    """One per request. The core bounds each pattern, but a short one such as `\\pL{100}` can be large."""
 
     def __init__(self) -> None:
-        self._instructions = 0
+        self.spent_bytes = 0
 
     def spend(self, matcher: Matcher) -> None:
-        self._instructions += matcher.instructions
-        if self._instructions > MAX_PATTERN_INSTRUCTIONS:
-            raise Invalid(
-                f"the request's regular expressions compile to over {MAX_PATTERN_INSTRUCTIONS} instructions"
-            )
+        self.spent_bytes += matcher.compiled.size_bytes
+        if self.spent_bytes > MAX_PATTERNS_MIB * 2**20:
+            raise Invalid(f"the request's regular expressions compile to over {MAX_PATTERNS_MIB} MiB")
 
 
 def parse_selector(text: str | TokenCursor, patterns: PatternAllowance | None = None) -> tuple[Matcher, ...]:
@@ -132,19 +101,23 @@ def parse_selector(text: str | TokenCursor, patterns: PatternAllowance | None = 
 
 def read_selector(tokens: TokenCursor, name: str | None, patterns: PatternAllowance) -> tuple[Matcher, ...]:
     """Take the braces that follow the metric's `name`, which are optional if there is one."""
-    matchers = []
-    if name is None or tokens.next.word == "{":
-        tokens.expect("{")
-        matchers = [_read_matcher(tokens) for _ in tokens.items("}")]
+    matchers = read_matchers(tokens, patterns) if name is None or tokens.next.word == "{" else ()
     if name is not None:
         if on_label(matchers, NAME):
             tokens.fail("the metric's name is given twice")
-        matchers.insert(0, Matcher(NAME, "=", name))
-    for matcher in matchers:
-        patterns.spend(matcher)
+        return Matcher(NAME, "=", name), *matchers
     if accept(matchers, ""):
         tokens.fail("vector selector must contain at least one non-empty matcher")
-    return tuple(matchers)
+    return matchers
+
+
+def read_matchers(tokens: TokenCursor, patterns: PatternAllowance) -> tuple[Matcher, ...]:
+    """Take a pair of braces and what they hold."""
+    tokens.expect("{")
+    matchers = tuple([_read_matcher(tokens) for _ in tokens.items("}")])
+    for matcher in matchers:
+        patterns.spend(matcher)
+    return matchers
 
 
 def _read_matcher(tokens: TokenCursor) -> Matcher:

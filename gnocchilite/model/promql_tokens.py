@@ -11,7 +11,7 @@ _TOKEN = r"""(?:\s++|\#[^\n]*+)*+(?:
     (?P<name>%s)
     |(?P<number>0[xX]\w*+|(?:\d[\d_]*+\.?|\.\d)[\d_]*+(?:[eE][-+]\d)?[\w.]*+)
     |(?P<string>"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`[^`]*+`)
-    |(?P<symbol>[=!<>]=|[=!]~|.)
+    |(?P<symbol>[=!<>]=|[=!]~|[<>]/|.)
     |(?P<end>\Z)
 )"""
 _OUTSIDE_BRACKETS = re.compile(_TOKEN % r"[a-zA-Z_:][\w:]*+", re.ASCII | re.VERBOSE)

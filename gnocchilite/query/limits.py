@@ -107,6 +107,12 @@ class QueryBudget:
         """From the process's memory budget, until the end of the request or of a `memory.scope`."""
         memory.reserve(size_bytes, "The query")
 
+    def check_work(self, points: int, more_bytes: int) -> None:
+        """For work under way, whose result has so many points by now, and which has taken more memory."""
+        self.allow_cells(points)
+        self.reserve(more_bytes)
+        self.check_time()
+
     def spend_work(self, cells: int) -> None:
         self._work += cells
         _check(self._work, PASSES * self.options.max_points, "steps", f"max_points, times {PASSES}")

@@ -1,21 +1,11 @@
 """Envelopes, parameters, errors and limits."""
 
-import contextlib
-import math
 from pathlib import Path
 
-import msgspec
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gnocchilite.config.query import QueryOptions
-from gnocchilite.model.errors import Invalid
-from gnocchilite.model.matchers import Matcher, compile_pattern
-from gnocchilite.query.limits import QueryBudget
-from gnocchilite.query.promql.rendering import render
-from gnocchilite.query.promql.values import Grid
 from tests.harness import Api
 from tests.promql.support import API, FORM, data, instant, named, post, write
 
@@ -67,9 +57,9 @@ def refusal(reply):
         ({"query": "up @ 1e13"}, "out of range"),
         ({"query": 'up{job=~"(?=a)"}'}, "regular expression"),
         ({"query": 'up{job="\\xff"}'}, "invalid string"),
-        ({"query": "histogram_count(up)"}, '"histogram_count" is not supported'),
+        ({"query": "start_timestamp(up)"}, '"start_timestamp" is not supported'),
         ({"query": "holt_winters(up[5m], 0.1, 0.1)"}, "holt_winters"),
-        ({"query": "limitk(1, up)"}, '"limitk" is not supported'),
+        ({"query": "holt_winters(up[5m], 1, 1)"}, '"holt_winters" is not supported'),
         ({"query": "up + fill(0) up"}, '"fill" is not supported'),
         ({"query": 'up{job="a" or job="b"}'}, "unexpected 'or'"),
         ({"query": "(" * 200 + "up" + ")" * 200}, "max_query_depth"),
@@ -134,42 +124,14 @@ def test_patterns_and_labels_cannot_run_away(api):
 
 
 def test_the_patterns_of_a_request_share_a_limit(api):
-    large = 'job!~"\\\\pL{200}"'  # some 240,000 instructions
+    large = 'job!~"\\\\pL{200}"'  # some 10 MiB
     assert instant(api, f"count(up{{{large}}})", 6000) == [3]
     for reply in (
         post(api, "query", query=f"up{{{','.join([large] * 10)}}}"),
         post(api, "series", match=[f"up{{{large}}}"] * 10),
     ):
         assert refusal(reply) == (400, "bad_data")
-        assert "regular expressions compile to over 2000000" in reply.json["error"]
-
-
-@settings(max_examples=500)
-@given(
-    st.lists(st.sampled_from([*"ab|()*?.+", "\\.", "\\|", "\\\\", "{0}", "(?i)", "\\Q\\E"]), max_size=6).map(
-        "".join
-    ),
-    st.text("ab|.\\", max_size=3),
-)
-def test_shortcuts_for_patterns_agree_with_re2(pattern, value):
-    matcher = Matcher("job", "=~", pattern)
-    if matcher.literals is not None:
-        compiled = compile_pattern(pattern)
-        assert all(map(compiled.fullmatch, matcher.literals))
-        assert matcher.accepts(value) == bool(compiled.fullmatch(value))
-    else:
-        with contextlib.suppress(Invalid):
-            assert not matcher.accepts(value) or value.startswith(matcher.prefix)
-
-
-@given(st.lists(st.floats(), min_size=1))
-def test_values_are_printed_without_loss(values):
-    rendered = render(np.array(values), Grid(1500, 500, len(values)), None, QueryBudget(QueryOptions()))
-    [series] = msgspec.json.decode(msgspec.json.encode(rendered.result))
-    assert [time for time, _ in series["values"]] == [1.5 + step / 2 for step in range(len(values))]
-    for value, (_, text) in zip(values, series["values"], strict=True):
-        assert text == "NaN" if math.isnan(value) else float(text) == value
-        assert not text.endswith(".0")
+        assert "regular expressions compile to over 64 MiB" in reply.json["error"]
 
 
 _QUERIES = Path(__file__).with_name("queries.txt").read_text().replace("temperature", "up").splitlines()

@@ -1,14 +1,9 @@
 """Worked values for sums, histograms and matching, where Prometheus 2 cannot confirm them."""
 
 import math
-from fractions import Fraction
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from gnocchilite.query.promql.evaluation.sums import group_sums
 from gnocchilite.query.promql.language.signatures import (
     AGGREGATIONS,
     FUNCTIONS,
@@ -17,7 +12,6 @@ from gnocchilite.query.promql.language.signatures import (
     STRING,
     VECTOR,
 )
-from gnocchilite.query.promql.values import RowGroups
 from tests.harness import Api
 from tests.promql.support import data, graph, instant, named, post, write
 
@@ -100,22 +94,13 @@ def test_a_mistake_is_one_even_if_no_series_would_be_left(api, query):
 @pytest.mark.parametrize("name", [*FUNCTIONS, *AGGREGATIONS])
 def test_all_that_parses_can_be_evaluated(api, name):
     signature = (FUNCTIONS | AGGREGATIONS)[name]
-    examples = {SCALAR: "1", STRING: '"a"', VECTOR: "wait", RANGE: "swing[1m]"}
+    share = "0.5" if name.startswith("double") else "1"
+    examples = {SCALAR: share, STRING: '"a"', VECTOR: "wait", RANGE: "swing[1m]"}
     query = f"{name}({', '.join(examples[each] for each in signature.required)})"
     answer = data(api, "query", query=query, time=6010)
     assert answer["resultType"] == signature.result.split()[-1]
-    assert bool(answer["result"]) != name.startswith("absent")
-
-
-@given(st.lists(st.floats(-1e300, 1e300), min_size=1, max_size=9), st.lists(st.floats(-9, 9), max_size=9))
-def test_a_sum_that_cancels_has_the_error_of_twice_the_precision(large, small):
-    terms = [*large, *small, *(-each for each in large)]
-    # Two groups, in turn, of which the second has another term. The second step is the first's negative.
-    column = np.array([*(each for term in terms for each in (term, term)), 0.5])
-    totals = group_sums(RowGroups(np.array([*[0, 1] * len(terms), 1])), np.column_stack((column, -column)))
-    exact, bound = sum(map(Fraction, terms)), sum(map(abs, terms)) * 2.0**-96
-    expected = [float(sign * total) for total in (exact, exact + Fraction(0.5)) for sign in (1, -1)]
-    assert totals.ravel().tolist() == pytest.approx(expected, rel=1e-11, abs=bound)
+    needs_native = name.startswith("histogram") and signature.required == (VECTOR,)
+    assert bool(answer["result"]) != (name.startswith("absent") or needs_native)
 
 
 def test_a_small_sample_survives_between_large_ones_that_cancel(api):

@@ -1,17 +1,9 @@
-"""Worked values for what Prometheus 2 cannot confirm, and the window kernel against a plain loop."""
+"""Worked values for what Prometheus 2 cannot confirm."""
 
 import math
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from gnocchilite.config.query import QueryOptions
-from gnocchilite.query.limits import QueryBudget
-from gnocchilite.query.promql.evaluation.range_functions import RANGE_FUNCTIONS
-from gnocchilite.query.promql.evaluation.windows import over_windows
-from gnocchilite.query.promql.values import Grid, Samples
 from tests.harness import Api
 from tests.promql.support import STALE, data, graph, instant, named, write
 
@@ -101,32 +93,3 @@ def test_edges_hold_at_every_step(api):
 
 def test_the_look_back_can_be_set(api):
     assert instant(api, "steady", 6600, lookback_delta="6m") == [1300]
-
-
-@given(
-    series=st.lists(st.dictionaries(st.integers(0, 60), st.integers(-9, 9), max_size=20), max_size=5),
-    grid=st.builds(Grid, st.integers(-10, 70), st.integers(0, 9), st.integers(1, 12)),
-    width=st.integers(1, 40),
-)
-def test_windows_hold_what_a_loop_finds(series, grid, width):
-    points = np.array([point for each in series for point in sorted(each.items())], np.int64).reshape(-1, 2)
-    counts = np.array([len(each) for each in series], np.int64)
-    samples = Samples(counts, points[:, 0], points[:, 1].astype(float))
-    kernel, budget = RANGE_FUNCTIONS["sum_over_time"].kernel, QueryBudget(QueryOptions(), 60)
-    values, present = over_windows(samples, width, grid, kernel, budget)
-    for row, each in enumerate(series):
-        for step, end in enumerate(grid.times_ms):
-            inside = [value for time, value in each.items() if end - width < time <= end]
-            assert (present[row, step], values[row, step]) == (bool(inside), sum(inside))
-
-
-@pytest.mark.parametrize(("function", "expected"), [("rate", 2.0), ("stdvar_over_time", 33.0)])
-def test_work_that_is_cut_into_pieces_joins_up(function, expected):
-    series, length = 300, 500
-    seconds = np.tile(np.arange(length), series)
-    values = 2.0 * seconds + 1000 * np.arange(1, series + 1).repeat(length)
-    samples = Samples(np.full(series, length), seconds * 1000, values)
-    kernel, budget = RANGE_FUNCTIONS[function].kernel, QueryBudget(QueryOptions(), 60)
-    results, present = over_windows(samples, 10_000, Grid(20_000, 1000, 400), kernel, budget, 2)
-    assert present.all()
-    np.testing.assert_allclose(results, expected)

@@ -44,6 +44,35 @@ impl PyLabelSets {
         self.0.iter().map(|labels| labels.pairs().into_py_dict(py)).collect()
     }
 
+    fn distinct<'py>(&self, py: Python<'py>) -> (Self, Bound<'py, PyArray1<i64>>) {
+        let (distinct, numbers) = py.detach(|| self.0.distinct());
+        (Self(distinct), PyArray1::from_iter(py, numbers.into_iter().map(|number| number as i64)))
+    }
+
+    fn sorted_rows<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<i64>> {
+        PyArray1::from_iter(py, py.detach(|| self.0.sorted_rows()).into_iter().map(|row| row as i64))
+    }
+
+    fn values(&self, name: &str) -> Vec<&str> {
+        self.0.iter().map(|labels| labels.get(name)).collect()
+    }
+
+    fn with_label(&self, py: Python, name: &str, value: &str) -> Self {
+        Self(py.detach(|| self.0.with_label(name, value)))
+    }
+
+    fn json(&self, py: Python) -> Vec<u8> {
+        py.detach(|| {
+            let mut out = vec![b'['];
+            for (row, labels) in self.0.iter().enumerate() {
+                out.extend((row > 0).then_some(b','));
+                labels.write_json(&mut out);
+            }
+            out.push(b']');
+            out
+        })
+    }
+
     fn matching<'py>(&self, py: Python<'py>, matchers: Vec<PyMatcher>) -> Bound<'py, PyArray1<bool>> {
         let matchers = PyMatcher::unwrap_all(matchers);
         py.detach(|| self.0.iter().map(|labels| all_accept(&matchers, labels)).collect::<Vec<_>>())
@@ -82,6 +111,11 @@ impl PyMatcher {
     fn pattern(py: Python, label: String, pattern: &str, is_negative: bool) -> PyResult<Self> {
         let test = Test::Matches(py.detach(|| Pattern::new(pattern))?);
         Ok(Self(Matcher { label, test, is_negative }))
+    }
+
+    #[getter]
+    fn size_bytes(&self) -> usize {
+        if let Test::Matches(pattern) = &self.0.test { pattern.size_bytes() } else { 0 }
     }
 
     fn accepts(&self, value: &str) -> bool {

@@ -5,6 +5,7 @@
 mod decode;
 mod labels;
 mod pages;
+mod promql;
 mod samples;
 
 use pyo3::exceptions::PyRuntimeError;
@@ -45,6 +46,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     decode::register(module)?;
     labels::register(module)?;
     pages::register(module)?;
+    promql::register(module)?;
     samples::register(module)?;
     Ok(())
 }

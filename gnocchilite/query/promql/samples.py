@@ -45,6 +45,10 @@ class Samples(NamedTuple):
     # resets since the row before, or NaN if no sample lies between the two.
     weights: Floats | None = None
     lost: Floats | None = None
+    # Where a metric is cut into several series: the times of its samples before and after each row, if
+    # another series has them, and else the least and the greatest integer. No rate is extrapolated there.
+    earlier_ns: Ints | None = None
+    later_ns: Ints | None = None
 
 
 class SamplePart(NamedTuple):

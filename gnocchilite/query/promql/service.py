@@ -126,9 +126,9 @@ class Service:
         finder = self._finder(with_history=parameters.use_history())
         source = StoredSeries(finder, self._backends.archive, self._budget)
         with _executing():
-            result = Evaluator(source, grid, lookback_ms, self._budget).run(node)
-            kind, rendered, self.truncated = render(result, grid, limit, self._budget)
-        self.warnings = sorted(source.warnings)
+            evaluator = Evaluator(source, grid, lookback_ms, self._budget)
+            kind, rendered, self.truncated = render(evaluator.run(node), grid, limit, self._budget)
+        self.warnings = sorted(source.warnings) + evaluator.warnings
         stats = {"stats": self._budget.stats()} if parameters.text("stats") else {}
         return {"resultType": kind, "result": rendered, **stats}
 

@@ -1,238 +1,177 @@
-"""Evaluate a query's tree, for all steps at once."""
+"""Walk a query's tree. The core works out each node, for all series and steps at once."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from gnocchilite import memory
+from gnocchilite._core import Evaluation, LabelSets, Vector
 from gnocchilite.model.labelled import NAME
-from gnocchilite.query.limits import CELL_BYTES, QueryBudget
-from gnocchilite.query.promql.evaluation import aggregations, operators
-from gnocchilite.query.promql.evaluation.functions import CALENDAR, INSTANT_FUNCTIONS
-from gnocchilite.query.promql.evaluation.range_functions import RANGE_FUNCTIONS
-from gnocchilite.query.promql.evaluation.windows import Windows, over_windows
+from gnocchilite.query.limits import QueryBudget
+from gnocchilite.query.promql.evaluation import info
+from gnocchilite.query.promql.evaluation.shim import Adapted
 from gnocchilite.query.promql.language import tree
-from gnocchilite.query.promql.selection.groups import INSTANT, RAW, SamplePart, SampleRequest
-from gnocchilite.query.promql.selection.stored import StoredSeries
-from gnocchilite.query.promql.values import Grid, Labels, Matrix, Vector, labels_bytes, single_series
-from gnocchilite.series.points import Floats, Ints
-from gnocchilite.series.prometheus import STALE, is_stale
-from gnocchilite.series.sets import POINT_BYTES
+from gnocchilite.query.promql.language.signatures import CALENDAR, RANGE_FUNCTIONS
+from gnocchilite.query.promql.samples import INSTANT, RAW, SamplePart, SampleRequest, Samples, Source
+from gnocchilite.query.promql.values import Grid
 
-Result: TypeAlias = Vector | Floats | Matrix | str
+Result: TypeAlias = Vector | str
 
-# The temporaries of an operation, for each cell of its largest operand.
-_LIGHT_BYTES, _HEAVY_BYTES = 24, 48
-_MATCHING_BYTES = 1500  # for each series: new labels, and their signature
-_LIGHT = ("sum", "avg", "min", "max", "count", "group")
+_SAMPLE_BYTES = 16
+# The range function that an instant selector is, over the look-back: it heeds staleness markers.
+_LOOK_BACK = "default_rollup"
+_LOOKING_BACK = (_LOOK_BACK, "timestamp", "info")
 
 
 class Evaluator:
     """Serves one query. The parser has checked the types of operands."""
 
-    def __init__(self, source: StoredSeries, grid: Grid, lookback_ms: int, budget: QueryBudget) -> None:
-        self._source, self._query_grid, self._lookback_ms, self._budget = source, grid, lookback_ms, budget
+    def __init__(self, source: Any, grid: Grid, lookback_ms: int, budget: QueryBudget) -> None:
+        self._source: Source = Adapted(source) if hasattr(source, "_finder") else source
+        self._query_grid, self._lookback_ms, self._budget = grid, lookback_ms, budget
+        self._core = Evaluation(budget.check_work)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._core.warnings
 
     def run(self, node: tree.Node) -> Result:
-        grid = self._query_grid
-        with np.errstate(all="ignore"):
-            result: Result = (
-                self._matrix(node) if isinstance(node, tree.Range) else self._evaluate(node, grid)
-            )
-            return result
+        return self._evaluate(node, self._query_grid)
 
-    def _matrix(self, node: tree.Range) -> Matrix:
-        shifted = self._shifted(self._query_grid, node.shift)
-        labels, parts = self._range(node, shifted, RAW)
-        found: dict[int, tuple[Labels, Ints, Floats]] = {}
-        for part in parts:
-            ages_ms = shifted.end_ms - part.samples.times_ms
-            samples = part.samples.keep((ages_ms >= 0) & (ages_ms < node.range_ms))
-            self._budget.reserve(POINT_BYTES * len(samples.values))
-            bounds = pairwise([0, *samples.counts.cumsum().tolist()])
-            for row, (start, stop) in zip(part.rows.tolist(), bounds, strict=True):
-                found[row] = labels[row], samples.times_ms[start:stop], samples.values[start:stop]
-        return list(found.values())
+    def _evaluate(self, node: tree.Node, grid: Grid) -> Result:
+        return node if isinstance(node, str) else self._vector(node, grid)
 
-    def _evaluate(self, node: tree.Node, grid: Grid) -> Any:
+    def _vector(self, node: tree.Node, grid: Grid) -> Vector:
         """The result's memory stays reserved until the operation above has finished."""
-        self._budget.check_time()
         with memory.scope():
-            result = self._compute(node, grid)
-        if isinstance(result, Vector):
-            self._budget.spend_work(result.values.size)
-            result = result.without_empty_rows()
-            self._budget.reserve(labels_bytes(result.labels))
-        self._budget.reserve(CELL_BYTES * _cells(result))
-        return result
+            vector = self._compute(node, grid)
+        self._budget.check_work(points := vector.points, vector.size_bytes)
+        self._budget.spend_work(points)
+        return vector
 
-    def _operands(self, nodes: Sequence[tree.Node], grid: Grid, bytes_per_cell: int) -> list[Any]:
-        """With room for the temporaries of the operation that takes them."""
-        operands = [self._evaluate(node, grid) for node in nodes]
-        series = sum(len(each) for each in operands if isinstance(each, Vector))
-        self._budget.reserve(
-            bytes_per_cell * max(map(_cells, operands), default=0) + _MATCHING_BYTES * series
-        )
-        return operands
-
-    def _compute(self, node: tree.Node, grid: Grid) -> Any:
+    def _compute(self, node: tree.Node, grid: Grid) -> Vector:
         match node:
-            case float():
-                self._budget.allow_matrix(1, grid.steps)
-                return np.full(grid.steps, node)
             case tree.Selector():
-                return self._latest(node, grid, times=False)
+                return self._scan(_LOOK_BACK, node, grid)
             case tree.Call():
                 return self._call(node, grid)
             case tree.Aggregation():
                 return self._aggregate(node, grid)
             case tree.Binary():
-                left, right = self._operands((node.left, node.right), grid, _HEAVY_BYTES)
-                return operators.apply(node, left, right, self._budget)
-        return node
+                left, right = self._vector(node.left, grid), self._vector(node.right, grid)
+                return self._core.binary(node, left, right, grid.steps)
+            case tree.RangeSelector() | tree.Subquery():
+                return self._scan(RAW, node, grid)
+        return Vector.scalar(float(node), grid.steps)
 
     def _aggregate(self, node: tree.Aggregation, grid: Grid) -> Vector:
-        [vector] = self._operands(
-            [node.operand], grid, _LIGHT_BYTES if node.operator in _LIGHT else _HEAVY_BYTES
-        )
-        parameter = None if node.parameter is None else self._evaluate(node.parameter, grid)
-        if isinstance(parameter, str):
-            return aggregations.count_values(parameter, vector, node.grouping, self._budget)
-        return aggregations.aggregate(node.operator, vector, node.grouping, parameter)
+        operand = node.operand
+        if node.parameter is not None:
+            return self._core.aggregate(
+                node, self._vector(operand, grid), self._evaluate(node.parameter, grid)
+            )
+        # These are added up as they are read, so that no vector of all the series is made.
+        if isinstance(operand, tree.Selector):
+            return self._scan(_LOOK_BACK, operand, grid, aggregation=node)
+        if isinstance(operand, tree.Call) and operand.function in RANGE_FUNCTIONS:
+            return self._over_time(operand, grid, node)
+        return self._core.aggregate(node, self._vector(operand, grid), None)
 
-    def _call(self, node: tree.Call, grid: Grid) -> Vector | Floats:
-        name = node.function
+    def _call(self, node: tree.Call, grid: Grid) -> Vector:
+        name, arguments = node.function, node.arguments
         if name in RANGE_FUNCTIONS:
             return self._over_time(node, grid)
-        match name, node.arguments:
-            case "time", _:
-                return grid.times_ms / 1000
+        match name, arguments:
             case "pi", _:
-                return np.full(grid.steps, math.pi)
+                return Vector.scalar(math.pi, grid.steps)
+            case "start" | "end", _:
+                return Vector.scalar(self._edge_ms(name) / 1000, grid.steps)
             case "timestamp", [tree.Selector() as selector]:
-                return self._latest(selector, grid, times=True).unnamed()
-            case "timestamp", [operand]:
-                vector: Vector = self._evaluate(operand, grid)
-                return vector.with_values(np.broadcast_to(grid.times_ms / 1000, vector.values.shape))
+                return self._scan(name, selector, grid)
             case "absent", [operand]:
-                return _absent(operand, self._evaluate(operand, grid))
+                return self._absent(operand, operand, grid)
             case "absent_over_time", [operand]:
-                return _absent(operand, self._over_time(tree.Call("last_over_time", (operand,)), grid))
+                # This function keeps the names, so that series of several names cannot clash.
+                return self._absent(operand, tree.Call("last_over_time", arguments), grid)
+            case "info", _:
+                return self._info(node, grid)
             case _, [] if name in CALENDAR:
-                return INSTANT_FUNCTIONS[name](single_series({}, grid.times_ms / 1000))
-        return INSTANT_FUNCTIONS[name](*self._operands(node.arguments, grid, _HEAVY_BYTES))
+                arguments = (tree.Call("vector", (tree.Call("time", ()),)),)
+        return self._core.call(name, [self._evaluate(each, grid) for each in arguments], grid)
 
-    def _shifted(self, grid: Grid, shift: tree.Shift) -> Grid:
-        """The times that a selector reads for. With `@` there is only one."""
-        if shift.at is None:
-            return replace(grid, start_ms=grid.start_ms - shift.offset_ms)
-        edges = {"start": self._query_grid.start_ms, "end": self._query_grid.end_ms}
-        return Grid((edges[shift.at] if isinstance(shift.at, str) else shift.at) - shift.offset_ms)
+    def _absent(self, selector: tree.Node, operand: tree.Node, grid: Grid) -> Vector:
+        """1 at each step that has no series, labelled with what the selector pins down."""
+        matchers = selector.matchers if isinstance(selector, tree.Selector | tree.RangeSelector) else ()
+        uses = Counter(matcher.label for matcher in matchers)
+        labels = {
+            each.label: each.value
+            for each in matchers
+            if each.operator == "=" and each.label != NAME and uses[each.label] == 1
+        }
+        found = self._vector(tree.Aggregation("group", operand, None, tree.Grouping()), grid)
+        return self._core.absent(found, labels, grid.steps)
 
-    def _stretched(self, vector: Vector, grid: Grid) -> Vector:
-        """Repeat the one column that `@` gives."""
-        shape = len(vector), grid.steps
-        if vector.values.shape == shape:
+    def _info(self, node: tree.Call, grid: Grid) -> Vector:
+        vector, matchers = self._vector(node.arguments[0], grid), info.matchers_of(node)
+        if not len(vector):
             return vector
-        self._budget.allow_matrix(*shape)
-        return Vector(
-            vector.labels, np.broadcast_to(vector.values, shape), np.broadcast_to(vector.present, shape)
-        )
+        infos = self._scan("info", info.selector(node, vector.labels), grid)
+        return self._core.info(vector, infos, [each.compiled for each in matchers])
 
-    def _latest(self, node: tree.Selector, grid: Grid, *, times: bool) -> Vector:
-        """Each series' newest value within the look-back, or its time, unless it is a staleness marker."""
+    def _over_time(self, node: tree.Call, grid: Grid, aggregation: tree.Aggregation | None = None) -> Vector:
+        operand = next(each for each in node.arguments if isinstance(each, tree.Range))
+        scalars = [self._vector(each, grid) for each in node.arguments if each is not operand]
+        if node.function == "predict_linear":
+            scalars.append(self._core.call("time", (), grid))
+        return self._scan(node.function, operand, grid, scalars, aggregation)
 
-        def newest(windows: Windows) -> Floats:
-            values = windows.values[windows.last]
-            return (
-                np.where(is_stale(values), STALE, windows.times_ms[windows.last] / 1000) if times else values
-            )
-
-        shifted = self._shifted(grid, node.shift)
-        labels, parts = self._source.select(SampleRequest(node.matchers, shifted, self._lookback_ms, INSTANT))
-        found = self._over_parts(labels, parts, shifted, newest)
-        found = replace(found, present=found.present & ~is_stale(found.values))
-        return self._stretched(found.without_empty_rows(), grid)
-
-    def _range(
-        self, node: tree.Range, shifted: Grid, function: str
-    ) -> tuple[list[Labels], Iterator[SamplePart]]:
-        if isinstance(node, tree.RangeSelector):
-            labels, parts = self._source.select(
-                SampleRequest(node.matchers, shifted, node.range_ms, function)
-            )
-            return labels, (part._replace(samples=part.samples.without_stale()) for part in parts)
-        # A subquery's steps are multiples of its step, whatever the outer query's times.
-        first, last = (shifted.start_ms - node.range_ms) // node.step_ms + 1, shifted.end_ms // node.step_ms
-        inner = Grid(first * node.step_ms, node.step_ms, max(last - first + 1, 1))
-        self._budget.allow_matrix(1, inner.steps)
-        [vector] = self._operands([node.operand], inner, _LIGHT_BYTES)
-        return vector.labels, iter([SamplePart(np.arange(len(vector)), vector.samples(inner), node.range_ms)])
-
-    def _over_parts(
+    def _scan(
         self,
-        labels: list[Labels],
-        parts: Iterator[SamplePart],
+        function: str,
+        node: tree.Selector | tree.Range,
         grid: Grid,
-        kernel: Callable[[Windows], Floats],
-        least_samples: int = 1,
+        scalars: Sequence[Vector] = (),
+        aggregation: tree.Aggregation | None = None,
     ) -> Vector:
-        shape = len(labels), grid.steps
-        self._budget.allow_matrix(*shape)
-        values, present = np.zeros((0, grid.steps)), np.zeros((0, grid.steps), bool)
+        shifted = self._shifted(grid, node.shift)
+        if isinstance(node, tree.Subquery):
+            labels, parts = self._subquery(node, shifted)
+        else:
+            window_ms = self._lookback_ms if isinstance(node, tree.Selector) else node.range_ms
+            purpose = INSTANT if function in _LOOKING_BACK else function
+            labels, parts = self._source.select(SampleRequest(node.matchers, shifted, window_ms, purpose))
+        every_step = shifted if shifted.steps == grid.steps else Grid(shifted.start_ms, 0, grid.steps)
+        scan = self._core.scan(labels, function, every_step, scalars, aggregation)
         while True:
             with memory.scope():  # a part is read as it is asked for, and dropped after it
                 if (part := next(parts, None)) is None:
-                    return Vector(labels if len(values) else [], values, present)
-                new, found = over_windows(
-                    part.samples, part.window_ms, grid, kernel, self._budget, least_samples
-                )
-                if part.until_ms is None and new.shape == shape:
-                    values, present = new, found
-                    continue
-                if not len(values):
-                    values, present = np.zeros(shape), np.zeros(shape, bool)
-                if part.until_ms is not None:
-                    applies = grid.times_ms < part.until_ms[:, None]
-                    new = np.where(applies, new, values[part.rows])
-                    found = np.where(applies, found, present[part.rows])
-                values[part.rows], present[part.rows] = new, found
+                    break
+                grown_bytes = scan.add(part)
+                del part
+            self._budget.check_work(0, grown_bytes)
+        return scan.finish()
 
-    def _over_time(self, node: tree.Call, grid: Grid) -> Vector:
-        function = RANGE_FUNCTIONS[node.function]
-        operand = next(each for each in node.arguments if isinstance(each, tree.Range))
-        scalars = [self._evaluate(each, grid) for each in node.arguments if each is not operand]
-        if node.function == "predict_linear":
-            # It looks ahead from the step's own time, even when the samples are shifted.
-            scalars = [scalars[0] + grid.times_ms / 1000]
-        shifted = self._shifted(grid, operand.shift)
-        labels, parts = self._range(operand, shifted, node.function)
-        if scalars:
-            shifted = replace(shifted, steps=grid.steps)
-        vector = self._over_parts(
-            labels, parts, shifted, lambda windows: function.kernel(windows, *scalars), function.least_samples
-        ).without_empty_rows()
-        return self._stretched(vector if function.keeps_name else vector.unnamed(), grid)
+    def _subquery(self, node: tree.Subquery, shifted: Grid) -> tuple[LabelSets, Iterator[SamplePart]]:
+        # Its steps are multiples of its step, whatever the outer query's times.
+        first, last = (shifted.start_ms - node.range_ms) // node.step_ms + 1, shifted.end_ms // node.step_ms
+        inner = Grid(first * node.step_ms, node.step_ms, max(last - first + 1, 1))
+        self._budget.allow_matrix(1, inner.steps)
+        vector = self._vector(node.operand, inner)
+        self._budget.reserve(_SAMPLE_BYTES * vector.points + vector.size_bytes)
+        part = SamplePart(np.arange(len(vector)), Samples(*vector.samples(inner)), node.range_ms)
+        return vector.labels, iter([part])
 
+    def _shifted(self, grid: Grid, shift: tree.Shift) -> Grid:
+        """The times that a selector reads for. With `@` there is only one."""
+        if shift.at is not None:
+            return Grid(
+                (self._edge_ms(shift.at) if isinstance(shift.at, str) else shift.at) - shift.offset_ms
+            )
+        return replace(grid, start_ms=grid.start_ms - shift.offset_ms) if shift.offset_ms else grid
 
-def _cells(result: Result) -> int:
-    return result.values.size if isinstance(result, Vector) else len(result)
-
-
-def _absent(operand: tree.Node, vector: Vector) -> Vector:
-    """1 at each step that has no series, labelled with what the selector pins down."""
-    labels: Labels = {}
-    if isinstance(operand, tree.Selector | tree.RangeSelector):
-        uses = Counter(matcher.label for matcher in operand.matchers)
-        labels = {
-            each.label: each.value
-            for each in operand.matchers
-            if each.operator == "=" and each.value and each.label != NAME and uses[each.label] == 1
-        }
-    missing = vector.present.sum(axis=0) == 0
-    return single_series(labels, np.ones(len(missing)), missing)
+    def _edge_ms(self, edge: str) -> int:
+        return self._query_grid.start_ms if edge == "start" else self._query_grid.end_ms

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from gnocchilite.config.query import PromqlOptions
 from gnocchilite.model.errors import Invalid
-from gnocchilite.model.matchers import PatternAllowance, read_selector
+from gnocchilite.model.matchers import PatternAllowance, read_matchers, read_selector
 from gnocchilite.model.promql_tokens import PromqlToken, TokenCursor, scan, whole_ms
 from gnocchilite.model.text import shown
 from gnocchilite.query.promql.language import tree
@@ -30,7 +30,15 @@ CACHED_QUERIES, LONGEST_CACHED_QUERY = 256, 1000
 
 _SETS = ("and", "or", "unless")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_LOOSEST_FIRST = (("or",), ("and", "unless"), _COMPARISONS, ("+", "-"), ("*", "/", "%", "atan2"), ("^",))
+_TRIMS = ("</", ">/")
+_LOOSEST_FIRST = (
+    ("or",),
+    ("and", "unless"),
+    _COMPARISONS + _TRIMS,
+    ("+", "-"),
+    ("*", "/", "%", "atan2"),
+    ("^",),
+)
 _PRECEDENCE = {word: rank for rank, words in enumerate(_LOOSEST_FIRST, 1) for word in words}
 _POWER = _PRECEDENCE["^"]  # alone in binding tighter than a sign, and from the right
 _COUNTED = frozenset((*_PRECEDENCE, "(", "[", ","))
@@ -52,22 +60,27 @@ def parse_query(text: str, options: PromqlOptions, step_ms: int = 0, range_ms: i
 
     The two durations are the values of `step()` and `range()`.
     """
-    # A tree with a pattern is not kept, as RE2 may hold megabytes for it.
-    is_small = len(text) <= LONGEST_CACHED_QUERY and "~" not in text
-    return (_parse_cached if is_small else _parse)(text, options, step_ms, range_ms)
+    kept = _parse_to_keep(text, options, step_ms, range_ms) if len(text) <= LONGEST_CACHED_QUERY else None
+    return _parse(text, options, step_ms, range_ms, PatternAllowance()) if kept is None else kept
 
 
-def _parse(text: str, options: PromqlOptions, step_ms: int, range_ms: int) -> tree.Node:
+@lru_cache(CACHED_QUERIES)
+def _parse_to_keep(text: str, options: PromqlOptions, step_ms: int, range_ms: int) -> tree.Node | None:
+    """A tree with a compiled pattern is not kept, as matching may make that grow to megabytes."""
+    node = _parse(text, options, step_ms, range_ms, patterns := PatternAllowance())
+    return None if patterns.spent_bytes else node
+
+
+def _parse(
+    text: str, options: PromqlOptions, step_ms: int, range_ms: int, patterns: PatternAllowance
+) -> tree.Node:
     tokens = bounded_tokens(text, options)
     if tokens.next.kind == "end":
         tokens.fail("no expression found in input")
-    parser = _Parser(tokens, options.max_query_depth, {"step": step_ms / 1000, "range": range_ms / 1000})
-    node = parser.expression(0).node
+    durations_s = {"step": step_ms / 1000, "range": range_ms / 1000}
+    node = _Parser(tokens, options.max_query_depth, durations_s, patterns).expression(0).node
     tokens.expect("")
     return node
-
-
-_parse_cached = lru_cache(CACHED_QUERIES)(_parse)
 
 
 def bounded_tokens(text: str, options: PromqlOptions) -> TokenCursor:
@@ -97,9 +110,11 @@ class _Typed(NamedTuple):
 class _Parser:
     """`depth` bounds the parser's own recursion, and a tree's height the evaluator's."""
 
-    def __init__(self, tokens: TokenCursor, max_depth: int, durations_s: dict[str, float]) -> None:
+    def __init__(
+        self, tokens: TokenCursor, max_depth: int, durations_s: dict[str, float], patterns: PatternAllowance
+    ) -> None:
         self._tokens, self._max_depth, self._durations_s = tokens, max_depth, durations_s
-        self._patterns = PatternAllowance()
+        self._patterns = patterns
 
     def expression(self, depth: int, loosest: int = 1) -> _Typed:
         """Stops before an operator whose precedence is below `loosest`."""
@@ -254,6 +269,8 @@ class _Parser:
         if name not in FUNCTIONS:
             raise Invalid(f'the function "{shown(name)}" is not supported')
         arguments = self._arguments(name, FUNCTIONS[name], depth)
+        if name in self._durations_s:
+            return _Typed(self._durations_s[name], SCALAR)
         node = tree.Call(name, tuple([each.node for each in arguments]))
         return self._above(node, FUNCTIONS[name].result, *arguments)
 
@@ -269,7 +286,8 @@ class _Parser:
         arguments: list[_Typed] = []
         tokens.expect("(")
         for _ in tokens.items(")", comma_may_end=False):
-            argument = self.expression(depth + 1)
+            is_filter = name == "info" and len(arguments) == 1
+            argument = self._label_filter() if is_filter else self.expression(depth + 1)
             wanted = required[len(arguments)] if len(arguments) < len(required) else signature.further
             if wanted not in (argument.type, None):
                 tokens.fail(f'expected type {wanted} in call to "{name}", got {argument.type}')
@@ -277,6 +295,10 @@ class _Parser:
         if not 0 <= len(arguments) - len(required) <= signature.most_further:
             tokens.fail(f'wrong number of arguments in call to "{name}": {len(arguments)}')
         return arguments
+
+    def _label_filter(self) -> _Typed:
+        """Matchers in braces, which unlike a selector's may all accept a missing label."""
+        return _Typed(tree.Selector(read_matchers(self._tokens, self._patterns), tree.Shift()), VECTOR)
 
     def _grouping(self, including: str, excluding: str) -> tree.Grouping | None:
         if self._tokens.next.word not in (including, excluding):
@@ -311,6 +333,8 @@ class _Parser:
             fail("bool can only follow a comparison")
         if types == {SCALAR} and word in _COMPARISONS and not node.returns_bool:
             fail("a comparison between scalars needs bool")
+        if left.type == SCALAR and word in _TRIMS:
+            fail(f'"{word}" needs histograms on its left')
         if SCALAR in types and (word in _SETS or node.matching.grouping.labels):
             fail(f'"{word}" can only match series between two instant vectors')
         if word in _SETS and node.matching.many_side:

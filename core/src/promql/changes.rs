@@ -1,0 +1,200 @@
+//! The range functions that say how a series changed: `rate`, `irate`, `resets` and their kin.
+
+use std::ops::Range;
+
+use super::folds::{HistogramSum, Sum};
+use super::meter::{MIXED_TYPES, Meter};
+use super::sliding::Sliding;
+use super::vector::Points;
+use super::windows::{Columns, Content, Frame, Window};
+use crate::error::Result;
+use crate::histogram::Histogram;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// A gauge's.
+    Delta,
+    /// A counter's, which allows for resets.
+    Increase,
+    /// A counter's, per second.
+    Rate,
+}
+
+/// Whether a counter began anew between the row before and this one.
+pub fn is_reset(series: &Columns, row: usize) -> bool {
+    match (series.histogram(row - 1), series.histogram(row)) {
+        (None, None) => series.values[row] < series.values[row - 1],
+        (Some(before), Some(now)) => now.is_reset_since(before),
+        _ => true,
+    }
+}
+
+/// Whether this row has another value than the one before.
+pub fn differs(series: &Columns, row: usize) -> bool {
+    let (before, now) = (series.values[row - 1], series.values[row]);
+    match (series.histogram(row - 1), series.histogram(row)) {
+        (None, None) => now != before && !(now.is_nan() && before.is_nan()),
+        (Some(before), Some(now)) => !now.has_same_data(before),
+        _ => true,
+    }
+}
+
+/// The rows before which a counter lost what it had reached.
+struct Resets {
+    rows: Vec<usize>,
+    /// The places among `rows` of those in the current window.
+    inside: Range<usize>,
+}
+
+impl Resets {
+    fn of(series: &Columns, change: Change) -> Self {
+        let values = series.values;
+        let may_have_any = series.lost.is_some()
+            || !series.histograms.is_empty()
+            || values
+                .iter()
+                .zip(values.iter().skip(1))
+                .fold(false, |found, (before, now)| found | (now < before));
+        let has_lost =
+            |&row: &usize| known_loss(series, row).map_or_else(|| is_reset(series, row), |lost| lost != 0.0);
+        let candidates = if may_have_any && change != Change::Delta { 1..values.len() } else { 0..0 };
+        Self { rows: candidates.filter(has_lost).collect(), inside: 0..0 }
+    }
+
+    #[inline]
+    fn move_to(&mut self, window: Window) {
+        for (place, row) in [(&mut self.inside.start, window.first), (&mut self.inside.end, window.last)] {
+            while self.rows.get(*place).is_some_and(|&reset| reset <= row) {
+                *place += 1;
+            }
+        }
+    }
+}
+
+fn known_loss(series: &Columns, row: usize) -> Option<f64> {
+    series.lost.map(|lost| lost[row]).filter(|lost| !lost.is_nan())
+}
+
+/// `rate`, `increase` and `delta`: the change between the outer samples, stretched towards the edges.
+pub fn extrapolated(
+    change: Change,
+    series: &Columns,
+    frame: &Frame,
+    out: &mut Points,
+    meter: &mut Meter,
+) -> Result<()> {
+    let (weight, content, mut resets) = (series.weigher(), series.sorter(), Resets::of(series, change));
+    let (mut losses, mut histogram_losses) = (Sliding::<Sum>::default(), Sliding::default());
+    for window in frame.windows(series.times_ns).filter(|window| window.first < window.last) {
+        resets.move_to(window);
+        let stretch = |opening, gain| stretch(change, window, series, weight(window.pairs()), opening, gain);
+        match content(window.rows()) {
+            Content::Floats => {
+                let opening = series.values[window.first];
+                let mut gain = series.values[window.last] - opening;
+                if !resets.inside.is_empty() {
+                    let loss = |row| known_loss(series, row).unwrap_or(series.values[row - 1]);
+                    gain +=
+                        losses.fold(resets.inside.clone(), |place| loss(resets.rows[place]).into()).value();
+                }
+                out.push_float(window.step, gain * stretch(opening, gain));
+            }
+            Content::Histograms => {
+                if let Some(gain) =
+                    meter.combined(histogram_gain(series, window, &resets, &mut histogram_losses))
+                {
+                    let factor =
+                        stretch(series.histogram(window.first).map_or(0.0, |first| first.count), gain.count);
+                    out.push(window.step, gain.times(factor), meter)?;
+                }
+            }
+            Content::Both => _ = meter.warnings.insert(MIXED_TYPES),
+        }
+    }
+    Ok(())
+}
+
+fn histogram_gain(
+    series: &Columns,
+    window: Window,
+    resets: &Resets,
+    losses: &mut Sliding<HistogramSum>,
+) -> Option<Histogram> {
+    let (mut gain, mut inside) = (series.histogram(window.last)?.clone(), resets.inside.clone());
+    // A first sample that is lost at once adds nothing, so its buckets must not coarsen the result's.
+    if !inside.is_empty() && resets.rows[inside.start] == window.first + 1 {
+        inside.start += 1;
+    } else {
+        gain = gain.minus(series.histogram(window.first)?)?;
+    }
+    if inside.is_empty() {
+        return Some(gain);
+    }
+    let loss =
+        |place: usize| series.histogram(resets.rows[place] - 1).map(HistogramSum::from).unwrap_or_default();
+    gain.plus(&losses.fold(inside, loss).over(1.0)?)
+}
+
+/// The factor from the gain between a window's outer samples to the function's value.
+#[inline(always)]
+fn stretch(change: Change, window: Window, series: &Columns, gaps: f64, opening: f64, gain: f64) -> f64 {
+    let (first_ns, last_ns) = (series.times_ns[window.first], series.times_ns[window.last]);
+    let shared = series.shared_ends(window);
+    let [before_ns, sampled_ns, after_ns] =
+        [(window.start_ns, first_ns), (first_ns, last_ns), (last_ns, window.end_ns)]
+            .map(|(from_ns, to_ns)| to_ns.saturating_sub(from_ns) as f64);
+    let width_ns = window.end_ns.saturating_sub(window.start_ns) as f64;
+    let may_reach_zero = change != Change::Delta && opening < 2.0 * gain;
+    // Most windows stretch to both edges, and this test spares them several divisions.
+    let is_close = |span_ns: f64| span_ns * gaps < 1.09 * sampled_ns;
+    if is_close(before_ns) && is_close(after_ns) && !may_reach_zero && shared == [false; 2] {
+        return (if change == Change::Rate { 1e9 } else { width_ns }) / sampled_ns;
+    }
+    // A series that stops well short of an edge is taken to begin or end half a spacing from its sample.
+    let sampled_s = sampled_ns / 1e9;
+    let spacing_s = sampled_s / gaps;
+    let reach_s = |span_s: f64, is_shared: bool| match span_s {
+        // The other series counts what happened there.
+        _ if is_shared => 0.0,
+        _ if span_s >= spacing_s * 1.1 => spacing_s / 2.0,
+        _ => span_s,
+    };
+    let (mut before_s, after_s) = (reach_s(before_ns / 1e9, shared[0]), reach_s(after_ns / 1e9, shared[1]));
+    if may_reach_zero && opening >= 0.0 {
+        // No counter was ever below zero.
+        before_s = before_s.min(sampled_s * (opening / gain));
+    }
+    let factor = (sampled_s + before_s + after_s) / sampled_s;
+    if change == Change::Rate { factor / (width_ns / 1e9) } else { factor }
+}
+
+/// `irate` and `idelta`: the change between the last two samples.
+pub fn latest(
+    change: Change,
+    series: &Columns,
+    frame: &Frame,
+    out: &mut Points,
+    meter: &mut Meter,
+) -> Result<()> {
+    let has_last_two = |window: &Window| window.first < window.last && !series.shared_ends(*window)[1];
+    for Window { step, last, .. } in frame.windows(series.times_ns).filter(has_last_two) {
+        let is_rate = change == Change::Rate;
+        let divisor =
+            if is_rate { (series.times_ns[last] - series.times_ns[last - 1]) as f64 / 1e9 } else { 1.0 };
+        let began_anew = is_rate && is_reset(series, last);
+        match (series.histogram(last - 1), series.histogram(last)) {
+            (None, None) => {
+                let before = if began_anew { 0.0 } else { series.values[last - 1] };
+                out.push_float(step, (series.values[last] - before) / divisor);
+            }
+            (Some(before), Some(now)) => {
+                let gain = if began_anew { Some(now.clone()) } else { now.clone().minus(before) };
+                if let Some(gain) = meter.combined(gain) {
+                    out.push(step, gain.divided_by(divisor), meter)?;
+                }
+            }
+            _ => _ = meter.warnings.insert(MIXED_TYPES),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Series of deltas, as OpenTelemetry sends them, added up into the counters that PromQL expects.
+
+use super::folds::{Fold, HistogramSum, Sum};
+use crate::histogram::{Histogram, ResetHint};
+use crate::samples::{histogram_place, histogram_value, is_stale, rows_of};
+
+/// A column of values, and the histograms that its tagged NaNs stand for.
+#[derive(Default)]
+pub struct Totals {
+    pub values: Vec<f64>,
+    pub histograms: Vec<Histogram>,
+}
+
+/// A delta that cannot be added to those before it, for its type or its buckets, begins the total anew.
+enum Total {
+    Float(Sum),
+    Histogram(Box<HistogramSum>, bool),
+}
+
+impl Total {
+    fn add(&mut self, value: f64, histograms: &[Histogram]) {
+        match (&mut *self, histogram_place(value).and_then(|place| histograms.get(place))) {
+            (Self::Float(sum), None) => sum.absorb(&value.into()),
+            (Self::Histogram(sum, is_custom), Some(delta)) if *is_custom == delta.is_custom() => {
+                sum.add(delta)
+            }
+            (_, None) => *self = Self::Float(value.into()),
+            (_, Some(delta)) => *self = Self::Histogram(Box::new(delta.into()), delta.is_custom()),
+        }
+    }
+}
+
+impl Totals {
+    fn push(&mut self, total: &Total) {
+        match total {
+            Total::Float(sum) => {
+                self.values.push(Some(sum.value()).filter(|value| !value.is_nan()).unwrap_or(f64::NAN))
+            }
+            Total::Histogram(sum, _) => {
+                let histogram = HistogramSum::clone(sum).over(1.0).unwrap_or_default();
+                self.values.push(histogram_value(self.histograms.len()));
+                self.histograms.push(Histogram { reset_hint: ResetHint::Unknown, ..histogram });
+            }
+        }
+    }
+}
+
+/// For each row, the total of its series up to it. A staleness marker stays as it is.
+pub fn running_totals(counts: &[i64], values: &[f64], histograms: &[Histogram]) -> Totals {
+    let mut totals = Totals::default();
+    for rows in rows_of(counts) {
+        let mut total = Total::Float(Sum::default());
+        for &value in &values[rows] {
+            if is_stale(value) {
+                totals.values.push(value);
+            } else {
+                total.add(value, histograms);
+                totals.push(&total);
+            }
+        }
+    }
+    totals
+}
+
+/// For each series, the last of its running totals, or 0.
+pub fn series_totals(counts: &[i64], values: &[f64], histograms: &[Histogram]) -> Totals {
+    let mut totals = Totals::default();
+    for rows in rows_of(counts) {
+        let mut total = Total::Float(Sum::default());
+        values[rows]
+            .iter()
+            .filter(|&&value| !is_stale(value))
+            .for_each(|&value| total.add(value, histograms));
+        totals.push(&total);
+    }
+    totals
+}

@@ -1,0 +1,49 @@
+"""The info series from which `info` takes its labels."""
+
+import re
+from collections.abc import Iterator
+
+from gnocchilite._core import LabelSets
+from gnocchilite.model.labelled import NAME
+from gnocchilite.model.matchers import Matcher, on_label
+from gnocchilite.query.promql.language import tree
+
+_IDENTIFYING_LABELS = ("instance", "job")
+_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
+
+
+def matchers_of(call: tree.Call) -> tuple[Matcher, ...]:
+    """Those of its second argument, with one on the name unless they choose a name themselves."""
+    given = call.arguments[-1].matchers if isinstance(call.arguments[-1], tree.Selector) else ()
+    given = given if len(call.arguments) > 1 else ()
+    if not (on_name := on_label(given, NAME)):
+        return Matcher(NAME, "=", "target_info"), *given
+    return (Matcher(NAME, "=~", ".+_info"), *given) if all(each.is_negative for each in on_name) else given
+
+
+def selector(call: tree.Call, labels: LabelSets) -> tree.Selector:
+    """For series with these labels, at the times from which their own samples come."""
+    identifying = (
+        Matcher(name, "=~", "|".join(_SPECIAL.sub(r"\\\g<0>", each) for each in set(labels.values(name))))
+        for name in _IDENTIFYING_LABELS
+    )
+    return tree.Selector((*matchers_of(call), *identifying), next(_shifts(call.arguments[0]), tree.Shift()))
+
+
+def _shifts(node: tree.Node) -> Iterator[tree.Shift]:
+    """Of each selector in turn, together with those of the subqueries around it."""
+    match node:
+        case tree.Selector() | tree.RangeSelector():
+            yield node.shift
+        case tree.Subquery(operand, outer):
+            for inner in _shifts(operand):
+                is_pinned = inner.at is not None
+                yield inner if is_pinned else tree.Shift(inner.offset_ms + outer.offset_ms, outer.at)
+        case tree.Call():
+            for argument in node.arguments:
+                yield from _shifts(argument)
+        case tree.Aggregation():
+            yield from _shifts(node.operand)
+        case tree.Binary():
+            yield from _shifts(node.left)
+            yield from _shifts(node.right)

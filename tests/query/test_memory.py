@@ -1,7 +1,10 @@
 """A query reserves at least the memory that it takes, and one that could never fit is refused."""
 
+import ctypes
+import re
 import tracemalloc
 from contextlib import closing
+from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
@@ -68,16 +71,27 @@ REQUESTS = {
 }
 
 
+def peak_resident_bytes():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 @pytest.mark.parametrize("name", REQUESTS)
 def test_what_is_reserved_covers_what_is_taken(api, monkeypatch, name):
     method, path, *body = REQUESTS[name]
     assert api.call(method, path, *body).status_code == 200
     reserved, resize = [0], memory.Budget.resize
     monkeypatch.setattr(memory.Budget, "resize", lambda *args: reserved.append(args[2]) or resize(*args))
+    # `tracemalloc` does not see what the core allocates, but the kernel does. Up to half of what it
+    # counts are holes that the allocator has yet to fill.
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak_resident_bytes()
+    api.call(method, path, *body)
+    resident = (peak_resident_bytes() - before) // 2
     tracemalloc.start()
     try:
         api.call(method, path, *body)
-        taken = tracemalloc.get_traced_memory()[1]
+        taken = max(tracemalloc.get_traced_memory()[1], resident if "/prometheus" in path else 0)
     finally:
         tracemalloc.stop()
     assert taken < max(reserved) + memory.UNCOUNTED_BYTES

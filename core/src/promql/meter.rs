@@ -6,7 +6,7 @@ use crate::error::Result;
 
 // The limits are Python's, and taking the GIL may mean waiting for it, so they are asked seldom.
 const WORK_BETWEEN_CHECKS: usize = 1 << 21;
-const BYTES_BETWEEN_CHECKS: usize = 4 << 20;
+const UNRESERVED_BYTES: usize = 1 << 19;
 
 pub const MIXED_TYPES: &str = "Some points are left out, as they would combine floats with histograms";
 pub const MIXED_SCHEMAS: &str =
@@ -23,7 +23,8 @@ pub trait Limits {
 pub struct Meter<'a> {
     limits: &'a dyn Limits,
     work: usize,
-    unreserved_bytes: usize,
+    held_bytes: usize,
+    reserved_bytes: usize,
     borrowed_bytes: usize,
     points: usize,
     pub warnings: BTreeSet<&'static str>,
@@ -31,20 +32,34 @@ pub struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub fn new(limits: &'a dyn Limits) -> Self {
-        Self { limits, work: 0, unreserved_bytes: 0, borrowed_bytes: 0, points: 0, warnings: BTreeSet::new() }
+        Self {
+            limits,
+            work: 0,
+            held_bytes: 0,
+            reserved_bytes: 0,
+            borrowed_bytes: 0,
+            points: 0,
+            warnings: BTreeSet::new(),
+        }
     }
 
     /// A unit of work is about what one sample takes.
     #[inline]
     pub fn spend(&mut self, work: usize) -> Result<()> {
         self.work += work;
-        if self.work < WORK_BETWEEN_CHECKS { Ok(()) } else { self.check() }
+        if self.work < WORK_BETWEEN_CHECKS { Ok(()) } else { self.check(0) }
     }
 
     /// The operation has this much more memory, until it ends.
     pub fn hold(&mut self, bytes: usize) -> Result<()> {
-        self.unreserved_bytes += bytes;
-        if self.unreserved_bytes < BYTES_BETWEEN_CHECKS { Ok(()) } else { self.check() }
+        self.held_bytes += bytes;
+        if self.held_bytes < self.reserved_bytes + UNRESERVED_BYTES {
+            return Ok(());
+        }
+        // Lists grow by doubling, and so does the reservation.
+        let more_bytes = 2 * self.held_bytes - self.reserved_bytes;
+        self.reserved_bytes += more_bytes;
+        self.check(more_bytes)
     }
 
     /// For memory that is used again and again: only growth past `held_bytes` counts.
@@ -74,8 +89,8 @@ impl<'a> Meter<'a> {
     }
 
     #[cold]
-    fn check(&mut self) -> Result<()> {
+    fn check(&mut self, more_bytes: usize) -> Result<()> {
         self.work = 0;
-        self.limits.check(self.points, std::mem::take(&mut self.unreserved_bytes))
+        self.limits.check(self.points, more_bytes)
     }
 }

@@ -88,8 +88,8 @@ impl Reply<'_> {
     }
 
     fn account(&mut self, meter: &mut Meter) -> Result<()> {
-        // The text is copied twice more as the reply is put together.
-        meter.hold_up_to(3 * self.out.len(), &mut self.held_bytes)
+        // The text is copied as the reply is put together.
+        meter.hold_up_to(2 * self.out.len(), &mut self.held_bytes)
     }
 
     #[inline]

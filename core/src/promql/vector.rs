@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::grid::{Grid, MILLISECOND_NS};
 use super::grouping::{ByStep, Groups};
 use super::meter::Meter;
@@ -209,10 +211,10 @@ impl Vector {
 
     /// Series with the same labels become one, unless they have points at the same step.
     pub fn merged(self, meter: &mut Meter) -> Result<Self> {
-        let (groups, mut merged) = (Groups::of_equal(&self.labels), Builder::default());
-        if groups.labels.len() == self.len() {
+        if self.labels.iter().collect::<HashSet<_>>().len() == self.len() {
             return Ok(self);
         }
+        let (groups, mut merged) = (Groups::of_equal(&self.labels), Builder::default());
         let mut by_step = ByStep::default();
         for (labels, rows) in groups.labels.iter().zip(groups.rows()) {
             for entries in by_step.of(&self, &rows, meter)? {

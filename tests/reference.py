@@ -50,27 +50,24 @@ class Series:
     """One metric. It forgets nothing, so expiry and rolling cannot go wrong here."""
 
     def __init__(self):
-        self.points, self.closed = {}, 0
+        self.points = {}
         self.seen, self.awaited = 0, math.inf  # the newest point that passes know to have come, and the next
 
     def newest(self, now):
         return max((time for time in self.points if time <= now), default=None)
 
-    def take(self, measures, policy, now):
-        """One pass. Returns how many of the measures were late."""
-        finest, coarsest, edge = policy.definitions[0], policy.definitions[-1].granularity_ns, self.closed
-        if policy.keeps_samples:
-            oldest = self.seen - (finest.points - 1) * finest.granularity_ns
-            edge = min(edge, oldest - oldest % coarsest)
-        timely = [(time, value) for time, value in measures if time >= edge]
-        self.points.update(timely)
-        if timely:
-            times = [self.awaited, *(time for time, _ in timely)]
+    def take(self, measures, now):
+        """One pass."""
+        if measures:
+            self.points.update(measures)
+            times = [self.awaited, *(time for time, _ in measures)]
             self.seen = max([self.seen, *(time for time in times if time <= now)])
             self.awaited = min((time for time in times if time > now), default=math.inf)
-            window = policy.back_window + any(method.startswith("rate:") for method in policy.methods)
-            self.closed = max(self.closed, self.seen - self.seen % coarsest - coarsest * window)
-        return len(measures) - len(timely)
+
+    def raw_edge(self, policy):
+        """Measures before this have expired: `raw_timespan` back from the newest, in whole buckets."""
+        edge = max(0, self.seen - policy.raw_timespan_ns) // policy.coarsest_ns * policy.coarsest_ns
+        return min(edge - edge % step for step in policy.granularities_ns)
 
     def expired_until(self, definition, now):
         """Buckets with this label or an earlier one have expired."""

@@ -66,7 +66,7 @@ def _sacks(sacks: Mapping[int, SackHealth]) -> Iterator[Metric]:
     set_aside = sum(each.set_aside_batches for each in sacks.values())
     yield _gauge("sacks", "Sacks in all.", len(sacks))
     yield _gauge("sacks_failing", "Sacks whose last pass or upkeep failed.", failing)
-    yield CounterMetricFamily(f"{_PREFIX}measures_late", "Measures older than their back window.", late)
+    yield CounterMetricFamily(f"{_PREFIX}measures_late", "Measures refused as too old.", late)
     yield CounterMetricFamily(f"{_PREFIX}batches_set_aside", "Batches that could not be archived.", set_aside)
 
 

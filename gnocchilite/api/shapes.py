@@ -63,7 +63,9 @@ def policy_json(policy: ArchivePolicy) -> dict[str, Any]:
         "back_window": policy.back_window,
         "definition": [_definition_json(definition) for definition in policy.listed],
         "aggregation_methods": sorted(policy.methods),
-        **({"expire_by_clock": True} if policy.expire_by_clock else {}),  # some clients refuse unknown fields
+        # Some clients refuse unknown fields, so these two are shown only if they were set.
+        **({"expire_by_clock": True} if policy.expire_by_clock else {}),
+        **({} if policy.stated_raw_ns is None else {"raw_timespan": format_timespan(policy.raw_timespan_ns)}),
     }
 
 

@@ -3,6 +3,7 @@
 from gnocchilite.archive.archive import Archive
 from gnocchilite.archive.format.manifest import Loss
 from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
+from gnocchilite.archive.migrate import keep_measures
 from gnocchilite.archive.placement import MARKER_FOLDER, Home, Paused, markers_in, read_home, write_home
 from gnocchilite.archive.read.presence import Presence, Span
 from gnocchilite.archive.read.scan import Selection
@@ -12,10 +13,13 @@ from gnocchilite.archive.repair.verify import Findings, Inspector
 from gnocchilite.archive.replaced import is_backup_running
 from gnocchilite.archive.states import States
 from gnocchilite.archive.tuning import Tuning
+from gnocchilite.archive.upkeep.expiry import JUDGEMENT_HOLDS_NS
 from gnocchilite.archive.write.adopt import Adoption
+from gnocchilite.archive.write.lateness import surely_taken_from
 from gnocchilite.archive.write.passes import Outcome
 
 __all__ = [
+    "JUDGEMENT_HOLDS_NS",
     "MARKER_FOLDER",
     "SET_ASIDE_FOLDER",
     "Adoption",
@@ -34,7 +38,9 @@ __all__ = [
     "States",
     "Tuning",
     "is_backup_running",
+    "keep_measures",
     "markers_in",
     "read_home",
+    "surely_taken_from",
     "write_home",
 ]

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -23,12 +23,14 @@ from gnocchilite.archive.sack import Sack, Snapshot, Stores
 from gnocchilite.archive.states import States
 from gnocchilite.archive.tuning import Tuning
 from gnocchilite.archive.upkeep.due import due_work
+from gnocchilite.archive.upkeep.expiry import RawExpiry
 from gnocchilite.archive.upkeep.merge import merge_neglected
 from gnocchilite.archive.upkeep.reclaim import expired_keys, reclaim
 from gnocchilite.archive.upkeep.refit import due_refit
 from gnocchilite.archive.upkeep.sweep import strays, sweep
-from gnocchilite.archive.windows import retained_from
+from gnocchilite.archive.windows import if_any_before, raw_retained_from, retained_from
 from gnocchilite.archive.write.adopt import Adoption, adopt_into
+from gnocchilite.archive.write.lateness import is_surely_taken, look_up_taken_from
 from gnocchilite.archive.write.passes import Outcome, Passes
 from gnocchilite.incoming.base import Incoming
 from gnocchilite.incoming.batch import Measures
@@ -69,8 +71,10 @@ class Archive:
             Cache(tuning.cache_bytes),
             lambda: self.clock(),
             self.trusted_clock,
+            lambda: self.uptime(),
         )
         self._sacks: dict[int, tuple[Sack, Passes]] = {}
+        self._expiries: dict[int, RawExpiry] = {}
         self._lock = threading.Lock()
 
     @property
@@ -107,6 +111,7 @@ class Archive:
         """Free what is remembered of a sack that another worker now owns."""
         with self._lock:
             self._sacks.pop(number, None)
+            self._expiries.pop(number, None)
 
     def process(self, number: int) -> Outcome:
         """Run one pass. The outcome is false if nothing was queued."""
@@ -165,9 +170,17 @@ class Archive:
             sack.delete_due(steady_ns)
         return any(sack.replaced.names() for sack in sacks)
 
-    def sweep(self, number: int) -> int:
+    def sweep(self, number: int, *, is_patient: bool = False) -> int:
         """Delete what failed commits left. Returns how many objects that was."""
-        return sweep(self.sack(number))
+        return sweep(self.sack(number), is_patient=is_patient)
+
+    def has_strays(self, number: int) -> bool:
+        """Whether a patient sweep has left some for the next."""
+        return bool(self.sack(number).strays_seen_ns)
+
+    def expire_raw(self, number: int) -> bool:
+        """Take a step towards letting `reclaim` have the expired raw points. True if more are to follow."""
+        return self._expiries.setdefault(number, RawExpiry(self.sack(number))).advance()
 
     def reclaim(self, number: int, deleted: Ints, *, thorough: bool) -> bool:
         """Free dead space and, if `thorough`, erase the sorted `deleted` keys. False if some may remain."""
@@ -184,22 +197,50 @@ class Archive:
         return by_sack(np.unique(keys), self.layout.sacks)
 
     def read_series(self, selections: Sequence[Selection], max_points: int | None = None) -> list[SeriesSet]:
-        """The retained buckets of each selection, from one reading of each sack."""
+        """The retained rows of each selection, from one reading of each sack."""
         selections = [selection.normalised() for selection in selections]
-        keys = np.concatenate([NO_INTS, *(selection.keys for selection in selections)])
-        numbers = np.bincount(keys % self.layout.sacks).nonzero()[0].tolist()
-        reading = Reading(self.stores, {number: self.sack(number) for number in numbers})
+        reading = self._reading(np.concatenate([NO_INTS, *(selection.keys for selection in selections)]))
         return read_series(reading, list(map(reading.as_fitted, selections)), max_points)
+
+    def _reading(self, keys: Ints) -> Reading:
+        numbers = np.bincount(keys % self.layout.sacks).nonzero()[0].tolist()
+        return Reading(self.stores, {number: self.sack(number) for number in numbers})
 
     def read(self, selections: Sequence[Selection], max_points: int | None = None) -> list[Points]:
         return [series.points() for series in self.read_series(selections, max_points)]
 
     def retained_from(self, selection: Selection) -> Ints:
-        """For each of its sorted keys, the oldest time retained; or 0 if none of it can have expired."""
-        (policy, step_ns, _, keys, start_ns, _), now_ns = selection, self.clock()
-        if max(start_ns, 0) >= selection.sure_from_ns(now_ns):
+        """For each of its sorted keys, the oldest time retained; or 0 if none of it can have expired.
+
+        For a raw selection, no measure is missing from that time on.
+        """
+        keys, now_ns = selection.keys, self.clock()
+        if max(selection.start_ns, 0) >= selection.sure_from_ns(now_ns):
             return np.zeros_like(keys)
-        return retained_from(self.states(keys).of(keys).newest_ns, policy, step_ns, now_ns)
+        states, policy = self.states(keys).of(keys), selection.policy
+        if policy.first_shape:
+            policy = self._reading(keys).as_fitted(selection).policy
+        if selection.is_raw:
+            return if_any_before(states, raw_retained_from(states, policy, now_ns))
+        return retained_from(states.newest_ns, policy, selection.granularity_ns, now_ns)
+
+    def taken_from(
+        self, keys: Ints, earliest_ns: Mapping[int, int], policies: Mapping[int, ArchivePolicy]
+    ) -> Ints:
+        """For each key, the time before which a measure cannot be counted, as its bucket's others are gone.
+
+        `earliest_ns` has, by policy id, the earliest time in question. A key may get 0 if that is taken.
+        """
+        from_ns, sacks = np.zeros_like(keys), keys % self.layout.sacks
+        for number, snapshot in self._reading(keys).snapshots.items():
+            if not is_surely_taken(snapshot, earliest_ns, policies):
+                sack, (share, places) = (
+                    self.sack(number),
+                    np.unique(keys[sacks == number], return_inverse=True),
+                )
+                look_up = partial(look_up_taken_from, sack, share, policies)
+                from_ns[sacks == number] = sack.with_snapshot(look_up, snapshot.pointer)[places]
+        return from_ns
 
     def states(self, keys: Ints) -> States:
         """Of those metrics that have measures."""
@@ -256,8 +297,8 @@ class Archive:
     def replace_range(self, measures: Measures, start_ns: int, stop_ns: int) -> None:
         """Make these the only measures of their metrics in [start_ns, stop_ns), after all that is queued.
 
-        Each metric changes at once or not at all. None has changed after `Invalid`, unless a back window
-        closed over an end of the range meanwhile.
+        Each metric changes at once or not at all. None has changed after `Invalid`, unless the raw
+        points at an end of the range expired meanwhile.
         """
         wanted = Replacement.from_measures(measures, start_ns, stop_ns)
         self.refresh(wanted.keys)
@@ -275,11 +316,11 @@ class Archive:
         nothing = np.zeros(len(keys), np.int64)
         self.replace_range(Measures(keys, nothing, nothing, NO_INTS, NO_FLOATS), start_ns, stop_ns)
 
-    def move(self, key: int, policy: ArchivePolicy) -> None:
+    def move(self, key: int, policy: ArchivePolicy, *, may_discard: bool = False) -> None:
         """Give a metric another policy, in the archive and the indexer at once."""
         self.refresh(np.array([key]))
         self._require_fitted(sack := self.sack(key % self.layout.sacks))
-        move(sack, key, policy)
+        move(sack, key, policy, may_discard=may_discard)
         self._tidy(sack)
 
     def _require_fitted(self, sack: Sack) -> None:

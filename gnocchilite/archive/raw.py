@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from gnocchilite.archive.format.pages import RAW
-from gnocchilite.model.policies import RATE, has_rate
+from gnocchilite.model.policies import RATE, RAW, has_rate
 from gnocchilite.model.time import SECOND_NS
 from gnocchilite.series.aggregate import aggregate
 from gnocchilite.series.points import ABSENT, MAX_TIME_NS, Ints, Mask, Points, Table, is_absent, is_unknown
@@ -20,8 +19,8 @@ def as_points(table: Table) -> Points:
     return Points(table.keys, table.times_ns, values)
 
 
-def as_table(points: Points, column: str = RAW) -> Table:
-    return Table(points.keys, points.times_ns, {column: points.values})
+def as_table(points: Points) -> Table:
+    return Table(points.keys, points.times_ns, {RAW: points.values})
 
 
 def of_keys(points: Points, keys: Ints) -> Points:
@@ -29,9 +28,9 @@ def of_keys(points: Points, keys: Ints) -> Points:
 
 
 def overlaid(*layers: Points) -> Points:
-    """Of two points with the same key and time, the later layer's counts."""
+    """Of two points with the same key and time, the later layer's counts, unless it is only a marker."""
     points = Points.concatenate([layer for layer in layers if len(layer)])
-    return points[settled_order(points.keys, points.times_ns, last_wins=True)]
+    return points[settled_order(points.keys, points.times_ns, last_wins=True, values=points.values)]
 
 
 def among(rows: Points | Table, others: Points | Table) -> Mask:
@@ -40,6 +39,13 @@ def among(rows: Points | Table, others: Points | Table) -> Mask:
     is_covered = np.ones(len(keys), bool)
     is_covered[settled_order(keys, times_ns, last_wins=True)] = False
     return is_covered[: len(rows)]
+
+
+def first_times(rows: Points | Table, keys: Ints) -> Ints:
+    """For each of the sorted keys, the time of its first row, or the last time there is."""
+    starts, times_ns = run_starts(rows.keys), np.full(len(keys), MAX_TIME_NS)
+    times_ns[keys.searchsorted(rows.keys[starts])] = rows.times_ns[starts]
+    return times_ns
 
 
 def with_every_key(points: Points, keys: Ints) -> Points:
@@ -77,6 +83,13 @@ def whole_buckets(points: Points, rows: Mask, step_ns: int) -> Mask:
     """These rows, and all others in their buckets."""
     starts = run_starts(points.keys, floor_to(points.times_ns, step_ns))
     return np.logical_or.reduceat(rows, starts).repeat(run_lengths(starts, len(points)))
+
+
+def without_stand_ins(points: Points) -> Points:
+    """Less the rows that only carry a state, or mark a gap or a point whose value is gone."""
+    if not np.isnan(points.values).any():
+        return points
+    return points.where(~is_absent(points.values) & ~is_unknown(points.values))
 
 
 def between(rows: Points | Table, keys: Ints, from_ns: Ints | int, until_ns: Ints | int) -> Mask:

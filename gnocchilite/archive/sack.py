@@ -48,6 +48,7 @@ class Stores:
     cache: Cache
     clock: Callable[[], int]  # the host's
     trusted_clock: Callable[[], int]  # for whatever cannot be undone
+    uptime: Callable[[], int]
     delays_deletion: bool = False  # only in a process that comes back to do it
 
     @property
@@ -79,6 +80,7 @@ class Sack:
         self.replaced = Replaced()
         self.correcting = threading.Lock()  # two corrections at once would only make each other start over
         self.rewritten_version = 0  # that a roll or merge under way in this process began from
+        self.strays_seen_ns: dict[str, int] = {}  # by name: since when sweeps have seen it
         self._latest: Snapshot | None = None
 
     @property
@@ -188,7 +190,6 @@ class Sack:
         manifest: Manifest,
         draft: Draft | None = None,
         *,
-        late: int = 0,
         set_aside: int = 0,
         also: Statements | None = None,
     ) -> Snapshot | None:
@@ -201,7 +202,7 @@ class Sack:
         place = new.pointer.name, new.pointer.offset, new.pointer.length
         with telemetry.timed("stage", "commit"):
             if not self.stores.indexer.sacks.swap(
-                self.number, base.pointer, *place, late=late, set_aside=set_aside, also=also
+                self.number, base.pointer, *place, set_aside=set_aside, also=also
             ):
                 return None
         self._latest = new
@@ -265,11 +266,12 @@ class Sack:
 
         if self.until_committed(attempt):
             return True
-        # Not left to the sweep: they may hold rows that were deleted meanwhile, which a repair could find.
-        self.stores.store.delete(
-            sorted(part_names(new) - part_names(old) - self.with_snapshot(self.live_names))
-        )
+        self.discard(part_names(new) - part_names(old))
         return False
+
+    def discard(self, names: set[str]) -> None:
+        """An obsolete rewrite may hold rows that were deleted meanwhile, which a repair could find."""
+        self.stores.store.delete(sorted(names - self.with_snapshot(self.live_names)))
 
 
 def part_names(runs: Iterable[Run]) -> set[str]:

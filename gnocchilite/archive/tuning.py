@@ -20,13 +20,12 @@ class Tuning:
     roll_rows: int = 4096
     roll_rows_per_series: int = 12
     roll_age_ns: int = 6 * HOUR_NS
-    # A back window of up to this many buckets stays unrolled: resting its raw points would cost more.
-    short_window_buckets: int = 2
+    # Raw points stay this much longer, as an API takes what is recent by its own clock, which may be behind.
+    clock_skew_ns: int = HOUR_NS
     # A request does upkeep of up to this many rows itself, and leaves more to metricd.
     request_rows: int = 2**22
     corrected_keys: int = 2**14  # in one commit, which must fit between two passes
     merge_fan_in: int = 8
-    resting_fan_in: int = 32  # resting points are seldom read, so rewriting them less often costs little
     max_unmerged: int = 32  # fresh segments; past it, passes do the merging that upkeep has not
     merge_small_rows: int = 2048  # runs below this count as equal
     # A block is not merged again once it is long and not small, or once it is huge.

@@ -1,4 +1,4 @@
-"""The time limits that a policy puts on each metric: back window, open buckets and retention."""
+"""The time limits that a policy puts on each metric: open buckets, and how long rows are kept."""
 
 from collections.abc import Iterator, Mapping
 from functools import reduce
@@ -7,13 +7,11 @@ import numpy as np
 
 from gnocchilite.archive.states import NEVER_NS, States
 from gnocchilite.model.errors import Damaged
-from gnocchilite.model.policies import ArchivePolicy
+from gnocchilite.model.policies import RAW_NS, ArchivePolicy
 from gnocchilite.series.points import MAX_TIME_NS, Ints, Mask
 from gnocchilite.series.runs import floor_to, run_starts
 
 Policies = Mapping[int, ArchivePolicy]
-
-RESTING_NS = 1  # the granularity of blocks of raw points, in which each has a bucket to itself
 
 
 def policy_of(policies: Policies, policy_id: int) -> ArchivePolicy:
@@ -40,11 +38,10 @@ def advance(states: States, times_ns: Ints, starts: Ints, policies: Policies, no
     # The earliest that a point in no block yet can be.
     unrolled_ns = np.minimum(times_ns[starts], np.where(states.newest_ns < 0, MAX_TIME_NS, states.newest_ns))
     _note_times(states, times_ns, starts, now_ns)
+    np.minimum(states.oldest_ns, times_ns[starts], out=states.oldest_ns)
     closes_buckets = False
     for policy, chosen in by_policy(states, policies):
         newest_ns = floor_to(states.newest_ns[chosen], policy.coarsest_ns)
-        edges_ns = _less(newest_ns, policy.back_window_ns)
-        states.closed_ns[chosen] = np.maximum(states.closed_ns[chosen], edges_ns)
         closes_buckets |= bool((newest_ns > unrolled_ns[chosen]).any())
     return closes_buckets
 
@@ -60,14 +57,6 @@ def _note_times(states: States, times_ns: Ints, starts: Ints, now_ns: int) -> No
     np.minimum(states.awaited_ns, soonest_ns, out=states.awaited_ns)
 
 
-def takes_from(states: States, policy: ArchivePolicy, now_ns: int) -> Ints:
-    """The time before which measures are late. A policy that keeps samples takes all that it retains."""
-    if not policy.keeps_samples:
-        return states.closed_ns
-    oldest_ns = retained_from(states.newest_ns, policy, raw_granularity(policy), now_ns)
-    return np.minimum(states.closed_ns, floor_to(oldest_ns, policy.coarsest_ns))
-
-
 def retained_from(newest_ns: Ints, policy: ArchivePolicy, granularity_ns: int, now_ns: int) -> Ints:
     """The start of each metric's oldest bucket that has not expired."""
     if policy.expire_by_clock:
@@ -81,7 +70,8 @@ def expired_until(policy: ArchivePolicy, now_ns: int) -> int:
     if not policy.expire_by_clock:
         return 0
     now = np.array([now_ns])
-    return min(int(retained_from(now, policy, step_ns, now_ns)[0]) for step_ns in policy.granularities_ns)
+    edges_ns = [retained_from(now, policy, step_ns, now_ns) for step_ns in policy.granularities_ns]
+    return int(min(raw_edge(now, policy, now_ns), *edges_ns)[0])
 
 
 def open_from(marks_ns: Ints, policy: ArchivePolicy) -> Ints:
@@ -89,29 +79,51 @@ def open_from(marks_ns: Ints, policy: ArchivePolicy) -> Ints:
     return reduce(np.minimum, (floor_to(marks_ns, step_ns) for step_ns in policy.granularities_ns))
 
 
-def raw_granularity(policy: ArchivePolicy) -> int:
-    """That of the blocks whose column `last` has the policy's rolled raw points."""
-    return policy.granularities_ns[0] if policy.keeps_samples else RESTING_NS
+def raw_edge(newest_ns: Ints, policy: ArchivePolicy, now_ns: int) -> Ints:
+    """Where `raw_timespan` begins. It is widened to whole buckets, which a late measure needs."""
+    if policy.expire_by_clock:
+        newest_ns = np.full(len(newest_ns), now_ns)
+    return open_from(floor_to(_less(newest_ns, policy.raw_timespan_ns), policy.coarsest_ns), policy)
 
 
-def raw_from(states: States, policy: ArchivePolicy, now_ns: int) -> Ints:
-    """The time from which each metric has every raw point."""
-    unrecorded_ns = open_from(states.rolled_ns, policy)
-    if policy.keeps_samples:
-        oldest_ns = retained_from(states.newest_ns, policy, raw_granularity(policy), now_ns)
-        unrecorded_ns = np.minimum(unrecorded_ns, ceil_to(oldest_ns, policy.coarsest_ns))
+def raw_stored_from(states: States, policy: ArchivePolicy, now_ns: int) -> Ints:
+    """The time from which storage has each metric's every raw point, though some may have expired."""
     recorded_ns = states.raw_from_ns
-    return np.maximum(np.where(recorded_ns < 0, unrecorded_ns, recorded_ns), expired_until(policy, now_ns))
+    stored_ns = np.where(recorded_ns < 0, open_from(states.rolled_ns, policy), recorded_ns)
+    return np.maximum(stored_ns, expired_until(policy, now_ns))
+
+
+def raw_retained_from(states: States, policy: ArchivePolicy, now_ns: int) -> Ints:
+    """The time from which each metric has every raw point, and none has expired."""
+    edges_ns = np.maximum(raw_edge(states.newest_ns, policy, now_ns), states.expired_ns)
+    return np.maximum(edges_ns, raw_stored_from(states, policy, now_ns))
+
+
+def if_any_before(states: States, times_ns: Ints) -> Ints:
+    """Each time, or 0 for a metric that never had a point before it, and so has lost none."""
+    return np.where(states.oldest_ns < times_ns, times_ns, 0)
+
+
+def taken_from(states: States, policy: ArchivePolicy, raw_from_ns: Ints) -> Ints:
+    """The time from which a measure can be counted: every rolled bucket that it falls in has its points."""
+    from_ns = raw_from_ns
+    for step_ns in policy.granularities_ns:
+        whole_ns = ceil_to(raw_from_ns, step_ns)
+        from_ns = np.maximum(from_ns, np.where(whole_ns <= states.rolled_ns, whole_ns, 0))
+    return from_ns
+
+
+def raw_since(states: States, policy: ArchivePolicy) -> int:
+    """What the policy's `raw_since_ns` must be at least, with these metrics under it."""
+    marks_ns = np.maximum(states.raw_from_ns, states.expired_ns)
+    return int(taken_from(states, policy, marks_ns).max(initial=0))
 
 
 def stored_from(states: States, policy: ArchivePolicy, granularity_ns: int, now_ns: int) -> Ints:
     """The time before which rows of these blocks are of no more use."""
-    if granularity_ns == RESTING_NS:
-        return raw_from(states, policy, now_ns)
-    from_ns = retained_from(states.newest_ns, policy, granularity_ns, now_ns)
-    if granularity_ns == raw_granularity(policy):
-        return np.minimum(from_ns, raw_from(states, policy, now_ns))
-    return from_ns
+    if granularity_ns == RAW_NS:
+        return raw_stored_from(states, policy, now_ns)
+    return retained_from(states.newest_ns, policy, granularity_ns, now_ns)
 
 
 def ceil_to(times_ns: Ints, step_ns: int) -> Ints:

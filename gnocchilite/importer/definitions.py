@@ -17,7 +17,10 @@ from gnocchilite.model.text import shown
 
 Entry = TypeVar("Entry", ArchivePolicy, PolicyRule, ResourceType)
 
-_OUR_FIELDS = {"expire_by_clock", "first_shape", "has_summaries"}
+_OUR_FIELDS = {
+    *("expire_by_clock", "stated_raw_ns", "has_raw_view", "raw_since_ns"),
+    *("first_shape", "fitted_shape"),
+}
 
 
 def content_digest(entry: Any) -> int:

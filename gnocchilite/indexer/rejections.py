@@ -37,7 +37,7 @@ KEPT_PER_CREATOR, KEPT_IN_ALL = 1000, 100_000
 _GATHERED_PER_CREATOR, _GATHERED_IN_ALL = 500, 10_000
 _SAVE_INTERVAL_S, _SAVES_AT_ONCE = 2.0, 10
 _MAX_TEXT_LENGTH = 500
-_LATE = "The measures are older than the metric's back window"
+_LATE = "The measures are older than the metric's raw_timespan"
 _TOO_MANY = "Too many series at once to list each"
 
 

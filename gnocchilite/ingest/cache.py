@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from gnocchilite.indexer.changes import ChangeFeed, Changes, Follower
+from gnocchilite.indexer.changes import POLICIES, ChangeFeed, Changes, Follower
 from gnocchilite.model.metrics import Metric
 from gnocchilite.series.points import Ints, Mask
 from gnocchilite.series.runs import locate
@@ -36,6 +36,7 @@ class WriteCache:
     def __init__(self, feed: ChangeFeed, max_bytes: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.follower = Follower(feed, self._forget)
         self._max_bytes, self._clock = max_bytes, clock
+        self.policies_version = 0  # rises whenever a policy may have changed
         self._lock = threading.Lock()
         self._clear()
 
@@ -63,6 +64,7 @@ class WriteCache:
 
     def _forget(self, changes: Changes) -> None:
         with self._lock:
+            self.policies_version += changes.everything or POLICIES in changes.topics
             if changes.everything:
                 self._clear()
             elif changes.keys:

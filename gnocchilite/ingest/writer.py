@@ -7,6 +7,7 @@ import numpy as np
 
 from gnocchilite import memory, telemetry
 from gnocchilite._core import Decoded
+from gnocchilite.archive import JUDGEMENT_HOLDS_NS
 from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import RemoteWriteOptions, WriteOptions
 from gnocchilite.incoming.batch import Measures
@@ -18,12 +19,13 @@ from gnocchilite.ingest.decode.timestamps import END_NS
 from gnocchilite.ingest.describer import Describer
 from gnocchilite.ingest.finder import Finder, NamedMetric, create_type, find_by_ids
 from gnocchilite.ingest.labelled import LabelledSeries, Labels
+from gnocchilite.ingest.lateness import Lateness
 from gnocchilite.ingest.quotas import Quotas
 from gnocchilite.ingest.receipts import Receipt, count_measures
 from gnocchilite.ingest.sink import Sink
 from gnocchilite.ingest.sources import Source, Sources
 from gnocchilite.model.access import AccessRules, Caller
-from gnocchilite.model.errors import Error, Invalid
+from gnocchilite.model.errors import Error, Invalid, Unavailable
 from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.resource_types import ResourceType
@@ -38,13 +40,14 @@ _OUTSIDE = Invalid("Timestamp must be after Epoch (1970) and before the year 220
 
 
 class Writer:
-    """One for a process. JSON is stored whole or not at all; of an agent's series, each on its own."""
+    """One for a process. JSON is stored whole, less what is too old; an agent's series, each on its own."""
 
     def __init__(self, backends: Backends, access: AccessRules) -> None:
         options = backends.config.get(WriteOptions)
         self._indexer, self._access = backends.indexer, access
         self._label_options = backends.config.get(RemoteWriteOptions)
         self._sink, self.quotas = Sink(backends), Quotas(backends)
+        self._archive, self._lateness = backends.archive, Lateness(backends)
         self._finder = partial(Finder, backends.indexer, access, self.quotas)
         self._cache = WriteCache(backends.indexer.changes, options.write_cache_size * memory.MIB)
         self.describer = Describer(backends.indexer.catalog, access)
@@ -62,7 +65,7 @@ class Writer:
         runs = self._look_up(caller, kind, [spelling])
         if runs.unknown:
             runs.learn({spelling: find()})
-        self._queue(runs, read())
+        self._queue_json(runs, [spelling], read())
 
     def by_id(self, caller: Caller, sent_ids: Sequence[str], columns: Columns) -> None:
         require_few_runs(len(sent_ids), self.max_metrics)
@@ -72,7 +75,7 @@ class Writer:
             found = find_by_ids(self._indexer, runs.unknown)
             self._access.enforce_on_metrics(caller, "post measures", found.values())
             runs.learn(found)
-        self._queue(runs, columns)
+        self._queue_json(runs, sent_ids, columns)
 
     def by_name(self, caller: Caller, batch: ByResource, columns: Columns, *, create_metrics: bool) -> None:
         require_few_runs(max(len(batch), len(columns.counts)), self.max_metrics)
@@ -92,7 +95,7 @@ class Writer:
             else:
                 finder.require_found()
             runs.learn({unknown[at][0]: metric for at, metric in finder.found.items()})
-        self._queue(runs, columns)
+        self._queue_json(runs, spellings, columns)
 
     def labelled(self, caller: Caller, decoded: Decoded) -> list[Refusal]:
         """Store what can be stored, and return the rest."""
@@ -192,9 +195,9 @@ class Writer:
             columns = columns.where((runs.keys != UNKNOWN).repeat(columns.counts))
         if np.isnan(columns.values).any():
             columns = self._with_plain_nans(runs, columns)
-        self._queue(runs, columns)
+        late = self._queue(runs, columns, lambda run: mapping.text(spellings[run]))
         self.report(caller, "refused", refusals)
-        return refusals
+        return refusals + late
 
     def _find_each(self, runs: Destinations[S], mapping: LabelledSeries[S] | Sources[S]) -> dict[S, Error]:
         """Find or create the unknown series. Returns those that are refused."""
@@ -224,8 +227,38 @@ class Writer:
         keeping = [policy.id for policy in self._indexer.policies.all() if policy.keeps_markers]
         return columns.where(~stale | np.isin(runs.policy_ids, keeping).repeat(columns.counts))
 
-    def _queue(self, runs: Destinations[S], columns: Columns) -> None:
-        self._sink.add(Measures(runs.keys, runs.policy_ids, *columns), runs.ended)
+    def _queue_json(self, runs: Destinations[str], names: Sequence[str], columns: Columns) -> None:
+        if late := self._queue(runs, columns, lambda run: names[run].replace("\0", "/")):
+            total = sum(refusal.measures for refusal in late)
+            raise Invalid(
+                f"Stored all but {total} measures of {len(late)} metrics, which /v1/rejected lists. "
+                f"Metric {late[0].series}: {late[0].cause}"
+            )
+
+    def _queue(self, runs: Destinations[S], columns: Columns, name_of: Callable[[int], str]) -> list[Refusal]:
+        """Returns the measures that are too old, which it has recorded."""
+        sent, judged_ns = Measures(runs.keys, runs.policy_ids, *columns), self._archive.uptime()
+        late = self._lateness.find(sent, self._cache.policies_version)
+        taken = Measures(runs.keys, runs.policy_ids, *columns.where(~late.rows)) if late else sent
+        self._sink.add(taken, runs.ended)
+        if self._archive.uptime() - judged_ns > JUDGEMENT_HOLDS_NS:
+            self._cache.follower.catch_up()
+            if self._lateness.find(taken, self._cache.policies_version):
+                raise Unavailable(
+                    "Some measures became too old while they were being queued; send them again"
+                )
+        if not late:
+            return []
+        self._lateness.record(sent, late)
+        refused = columns.where(late.rows)
+        telemetry.count_measures("refused", len(refused.times_ns))
+        (first_ns, last_ns), counts = refused.spans(), refused.counts
+        return [
+            Refusal(
+                name_of(run), int(first_ns[run]), int(last_ns[run]), int(counts[run]), late.error(run), run
+            )
+            for run in counts.nonzero()[0].tolist()
+        ]
 
 
 def wanted_by_name(batch: ByResource) -> Iterator[NamedMetric]:

@@ -1,4 +1,4 @@
-"""Cleaning: stray objects, expired buckets, deleted metrics, and resources that have gone quiet."""
+"""Cleaning: stray objects, expired rows, deleted metrics, and resources that have gone quiet."""
 
 import logging
 from collections.abc import Collection, Iterable
@@ -50,12 +50,15 @@ class Janitor:
         return due
 
     def clean(self, sack: int) -> None:
-        with telemetry.timed("stage", "sweep"):
-            if strays := self._archive.sweep(sack):
-                log.info("sack %d: swept %d stray objects", sack, strays)
-        self._archive.refit(sack)
         keys, deleted_ns = self._tombstones_of(sack)
         thorough = self._is_overdue(deleted_ns)
+        with telemetry.timed("stage", "sweep"):
+            if strays := self._archive.sweep(sack, is_patient=not thorough):
+                log.info("sack %d: swept %d stray objects", sack, strays)
+        self._archive.refit(sack)
+        is_expiring = self._archive.expire_raw(sack)
+        if is_expiring or self._archive.has_strays(sack):
+            self._seen.pop(sack, None)  # so that the next round goes on with it
         # Read before the manifest: a metric deleted before this can get no more data.
         settled_ns = self._settled_before_ns(sack) if thorough else 0
         with telemetry.timed("stage", "reclaim"):

@@ -1,8 +1,8 @@
 """How a Prometheus series is stored: its labels are a resource, and its name is a metric of that resource."""
 
-from gnocchilite.model.policies import SAMPLES_POLICY_NAME, ArchivePolicy, Definition
+from gnocchilite.model.policies import ArchivePolicy, Definition
 from gnocchilite.model.resource_types import Attribute, ResourceType
-from gnocchilite.model.time import DAY_NS, HOUR_NS, MILLISECOND_NS
+from gnocchilite.model.time import DAY_NS, HOUR_NS
 
 NAME = "__name__"
 LABELS = "labels"
@@ -10,11 +10,12 @@ LABEL_SET = ResourceType("prometheus_labels", {LABELS: Attribute("labels")})
 
 _KEPT_NS = 400 * DAY_NS
 
-# Empty buckets cost nothing. The hours are for graphs of months.
+# The hours are for graphs of months.
 SAMPLES_POLICY = ArchivePolicy(
     id=0,
-    name=SAMPLES_POLICY_NAME,
-    back_window=2,
-    definitions=tuple(Definition(each_ns, _KEPT_NS // each_ns) for each_ns in (MILLISECOND_NS, HOUR_NS)),
+    name="prometheus",
+    back_window=0,
+    definitions=(Definition(HOUR_NS, _KEPT_NS // HOUR_NS),),
     methods=frozenset({"last"}),
+    stated_raw_ns=_KEPT_NS,
 )

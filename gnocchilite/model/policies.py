@@ -1,12 +1,12 @@
-"""Archive policies: which aggregates a metric keeps, and for how long."""
+"""Archive policies: for how long a metric keeps its measures, and which aggregates it keeps of them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import msgspec
 
-from gnocchilite.model.time import DAY_NS, MILLISECOND_NS
+from gnocchilite.model.time import DAY_NS, HOUR_NS, MILLISECOND_NS
 
 MAX_SPAN_YEARS = 140  # two such spans still add up within int64 nanoseconds
 MAX_SPAN_NS = MAX_SPAN_YEARS * 366 * DAY_NS
@@ -18,24 +18,14 @@ BASE_METHODS = (
 )
 METHODS = frozenset((*BASE_METHODS, *(RATE + method for method in BASE_METHODS)))
 
-# Prometheus stamps samples in milliseconds, so each has a bucket to itself, and `last` is the sample.
-SAMPLES_POLICY_NAME = "prometheus"
-# What that policy's coarser archives hold besides: see `series.summaries`.
+USUAL_RAW_TIMESPAN_NS = 35 * DAY_NS  # a month's bill, and some days in which to make it
+# Where a granularity and a method are asked for, these two stand for the measures themselves.
+RAW_NS, RAW = 1, "value"
+
+# What a bucket holds for PromQL besides its methods: see `series.summaries`.
 SUMMARY = "summary:"
-_SUMMARIES = (
-    "edge",
-    "count",
-    "first",
-    "last",
-    "min",
-    "max",
-    "sum",
-    "lost",
-    "first_ms",
-    "previous_ms",
-    "last_ms",
-)
-SUMMARY_METHODS = frozenset(SUMMARY + name for name in _SUMMARIES)
+_SUMMARIES = "edge count first last min max sum lost first_ms previous_ms last_ms ended_ms"
+SUMMARY_METHODS = frozenset(SUMMARY + name for name in _SUMMARIES.split())
 
 
 def has_rate(methods: Iterable[str]) -> bool:
@@ -50,12 +40,13 @@ class Definition:
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """What of a policy decides which buckets are stored."""
+    """What of a policy decides which rows are stored."""
 
     definitions: tuple[Definition, ...]
     methods: frozenset[str]
     expire_by_clock: bool = False
-    has_summaries: bool = False
+    raw_timespan_ns: int | None = None  # only what formats 1 and 2 stored lacks it
+    summarised_ns: frozenset[int] = frozenset()  # the granularities that have summaries
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,22 +60,39 @@ class ArchivePolicy:
     methods: frozenset[str]
     reordered: tuple[Definition, ...] = ()  # the definitions in their author's order, if that is another
     expire_by_clock: bool = False  # retention counts from now, not from a metric's newest point
+    stated_raw_ns: int | None = None  # the `raw_timespan` that its author gave
+    # Its definition of 1 ms is another way to state `raw_timespan`, and is read from the measures.
+    has_raw_view: bool = False
+    # No metric has let go of a measure from this time on, unless the clock has expired all of that period.
+    raw_since_ns: int = 0
     first_shape: Shape | None = None  # if that has been changed
-    has_summaries: bool = True  # if it keeps samples; false only as it holds in a sack before a refit
+    fitted_shape: Shape | None = None  # set only on the policy as it holds in one sack
 
     @property
     def shape(self) -> Shape:
+        stored_ns = self.stored_granularities_ns
         return Shape(
-            self.definitions, self.methods, self.expire_by_clock, self.keeps_samples and self.has_summaries
+            tuple(each for each in self.definitions if each.granularity_ns in stored_ns),
+            self.methods,
+            self.expire_by_clock,
+            self.raw_timespan_ns,
+            frozenset(filter(self.has_summaries, stored_ns)),
         )
 
     @property
     def unfitted_shape(self) -> Shape:
-        """That of a sack which has never been refitted. The first release wrote no summaries."""
-        return self.first_shape or Shape(self.definitions, self.methods, self.expire_by_clock)
+        """That of a sack which has never been refitted."""
+        return self.first_shape or self.shape
 
     def with_shape(self, shape: Shape) -> Self:
-        return replace(self, **{each.name: getattr(shape, each.name) for each in fields(shape)})
+        views = [each for each in self.definitions if self.is_raw(each.granularity_ns)]
+        return replace(
+            self,
+            definitions=tuple(sorted([*views, *shape.definitions], key=lambda each: each.granularity_ns)),
+            methods=shape.methods,
+            expire_by_clock=shape.expire_by_clock,
+            fitted_shape=shape,
+        )
 
     def with_definitions(self, listed: Sequence[Definition]) -> Self:
         finest_first = tuple(sorted(listed, key=lambda definition: definition.granularity_ns))
@@ -104,21 +112,51 @@ class ArchivePolicy:
     def coarsest_ns(self) -> int:
         return self.definitions[-1].granularity_ns
 
-    @property
-    def keeps_samples(self) -> bool:
-        """Whether its finest archive is the raw data."""
-        is_exact = self.definitions[0].granularity_ns == MILLISECOND_NS and "last" in self.methods
-        return is_exact and self.name == SAMPLES_POLICY_NAME
+    def is_raw(self, granularity_ns: int) -> bool:
+        """Whether this granularity is read from the measures, and has no buckets in storage."""
+        return granularity_ns == RAW_NS or (self.has_raw_view and granularity_ns == MILLISECOND_NS)
 
     @property
-    def keeps_markers(self) -> bool:
-        """Whether staleness markers are stored. Elsewhere one would hide a bucket's last measure."""
-        return self.keeps_samples or self.methods == {"last"}
+    def stored_granularities_ns(self) -> tuple[int, ...]:
+        return tuple(step_ns for step_ns in self.granularities_ns if not self.is_raw(step_ns))
+
+    @property
+    def raw_timespan_ns(self) -> int:
+        """For how long each measure is kept as it was sent. It counts as the retention of buckets does."""
+        if self.fitted_shape and self.fitted_shape.raw_timespan_ns is not None:
+            return self.fitted_shape.raw_timespan_ns
+        if self.has_raw_view:
+            span_ns = self.kept_ns(MILLISECOND_NS)
+        elif self.stated_raw_ns is None:
+            span_ns = min(USUAL_RAW_TIMESPAN_NS, max(map(self.kept_ns, self.granularities_ns)))
+        else:
+            span_ns = self.stated_raw_ns
+        return max(span_ns, self.back_window_ns)
+
+    def reaches_further_than(self, old: "ArchivePolicy") -> bool:
+        """Whether it may need measures that `old` has let go."""
+        return (
+            self.raw_timespan_ns > old.raw_timespan_ns
+            or (old.expire_by_clock and not self.expire_by_clock)
+            or not set(self.stored_granularities_ns) <= set(old.stored_granularities_ns)
+        )
+
+    def has_summaries(self, granularity_ns: int) -> bool:
+        """They are of use where buckets outlive the measures, or spare a long graph reading many."""
+        if self.fitted_shape:
+            return granularity_ns in self.fitted_shape.summarised_ns
+        if self.is_raw(granularity_ns):
+            return False
+        return granularity_ns >= HOUR_NS or self.kept_ns(granularity_ns) > self.raw_timespan_ns
 
     def methods_at(self, granularity_ns: int) -> frozenset[str]:
         """The columns of one archive."""
-        is_summary = self.keeps_samples and self.has_summaries and granularity_ns > MILLISECOND_NS
-        return self.methods | SUMMARY_METHODS if is_summary else self.methods
+        return self.methods | SUMMARY_METHODS if self.has_summaries(granularity_ns) else self.methods
+
+    @property
+    def keeps_markers(self) -> bool:
+        """Whether staleness markers are stored. One would stand between the two measures of a `rate:`."""
+        return not self.has_rate
 
     @property
     def has_rate(self) -> bool:
@@ -126,13 +164,17 @@ class ArchivePolicy:
 
     @property
     def back_window_ns(self) -> int:
-        """How far behind the newest coarsest bucket a measure is still taken."""
+        """How far behind the newest coarsest bucket Gnocchi takes a measure."""
         return self.coarsest_ns * (self.back_window + self.has_rate)
 
     def retention_ns(self, granularity_ns: int) -> int | None:
         """None keeps every bucket, as does any retention too long to reckon with."""
         points = self.definitions[self.granularities_ns.index(granularity_ns)].points
         return None if points is None or points * granularity_ns > MAX_SPAN_NS else points * granularity_ns
+
+    def kept_ns(self, granularity_ns: int) -> int:
+        """As `retention_ns`, with the longest span for ever."""
+        return self.retention_ns(granularity_ns) or MAX_SPAN_NS
 
 
 # Without its default, so that the importer's digests of rules stay what they were.

@@ -16,19 +16,19 @@ from gnocchilite.model.policies import (
     PolicyRule,
 )
 from gnocchilite.model.text import NOT_VALID, shown
-from gnocchilite.model.time import SECOND_NS
+from gnocchilite.model.time import MILLISECOND_NS, SECOND_NS
 
 MAX_SELECTOR_LENGTH = 4096
 MAX_DEFINITIONS = 32
 MAX_TIMESPAN_YEARS = 292  # what int64 nanoseconds hold
-_SETTINGS = ("back_window", "aggregation_methods", "expire_by_clock")
+_SETTINGS = ("back_window", "aggregation_methods", "expire_by_clock", "raw_timespan")
 
 
 def parse_policy(document: object, default_methods: Collection[str]) -> ArchivePolicy:
     fields = Field(document).members(("name", "definition"), _SETTINGS)
     name, definitions = fields["name"].path_segment(), _definitions(fields["definition"])
     methods = _methods(fields.get("aggregation_methods", Field([])), default_methods)
-    return _with_settings(ArchivePolicy(0, name, 0, (), methods).with_definitions(definitions), fields)
+    return _with_settings(_redefined(ArchivePolicy(0, name, 0, (), methods), definitions), fields)
 
 
 def parse_policy_change(document: object, policy: ArchivePolicy) -> ArchivePolicy:
@@ -36,21 +36,48 @@ def parse_policy_change(document: object, policy: ArchivePolicy) -> ArchivePolic
     fields, changed = Field(document).members(optional=("definition", *_SETTINGS)), policy
     if not fields:
         Field(document).members(("definition",))  # which raises, as Gnocchi's clients expect
-    if "definition" in fields:
-        changed = changed.with_definitions(_definitions(fields["definition"]))
     if "aggregation_methods" in fields:
         changed = dataclasses.replace(
             changed, methods=_methods(fields["aggregation_methods"], policy.methods)
         )
+    if "definition" in fields:
+        changed = _redefined(changed, _definitions(fields["definition"]))
     require_no_loss(policy, changed)
     return _with_settings(changed, fields)
 
 
+def _redefined(policy: ArchivePolicy, definitions: list[Definition]) -> ArchivePolicy:
+    """A new definition of 1 ms with `last` asks for the measures themselves."""
+    changed = policy.with_definitions(definitions)
+    if MILLISECOND_NS in changed.granularities_ns:
+        is_new = MILLISECOND_NS not in policy.granularities_ns and "last" in policy.methods
+        return dataclasses.replace(changed, has_raw_view=policy.has_raw_view or is_new)
+    if policy.has_raw_view:
+        return dataclasses.replace(changed, has_raw_view=False, stated_raw_ns=policy.raw_timespan_ns)
+    return changed
+
+
+def _with_raw_timespan(policy: ArchivePolicy, field: Field) -> ArchivePolicy:
+    """A null gives the default back."""
+    if field.value is None:
+        return dataclasses.replace(policy, stated_raw_ns=None)
+    # A timespan is otherwise positive. Replies spell this one as 0:00:00.
+    is_zero = not isinstance(field.value, bool) and field.value in (0, "0", "0:00:00")
+    span_ns = 0 if is_zero else min(field.timespan_ns(), MAX_SPAN_NS)
+    if policy.has_raw_view and span_ns != policy.raw_timespan_ns:
+        view = Definition(MILLISECOND_NS, max(1, span_ns // MILLISECOND_NS))
+        policy = policy.with_definitions(
+            [view if policy.is_raw(each.granularity_ns) else each for each in policy.listed]
+        )
+    return dataclasses.replace(policy, stated_raw_ns=span_ns)
+
+
 def require_no_loss(old: ArchivePolicy, new: ArchivePolicy) -> None:
     """The first two causes are in Gnocchi's words, which clients match."""
-    if len(new.definitions) < len(old.definitions):
+    old_ns, new_ns = old.stored_granularities_ns, new.stored_granularities_ns
+    if len(new_ns) < len(old_ns):
         cause = "Cannot add or drop granularities"
-    elif dropped_ns := set(old.granularities_ns) - set(new.granularities_ns):
+    elif dropped_ns := set(old_ns) - set(new_ns):
         cause = f"{min(dropped_ns) / SECOND_NS} granularity interval was changed"
     elif dropped := old.methods - new.methods:
         cause = f"it cannot lose the aggregation method {min(dropped)}"
@@ -89,6 +116,8 @@ def _with_settings(policy: ArchivePolicy, fields: Mapping[str, Field]) -> Archiv
         policy = dataclasses.replace(policy, back_window=fields["back_window"].whole_number(minimum=0))
     if "expire_by_clock" in fields:
         policy = dataclasses.replace(policy, expire_by_clock=fields["expire_by_clock"].boolean())
+    if "raw_timespan" in fields:
+        policy = _with_raw_timespan(policy, fields["raw_timespan"])
     if policy.back_window_ns > MAX_SPAN_NS:
         raise Invalid(f"back_window times the coarsest granularity must be at most {MAX_SPAN_YEARS} years")
     return policy

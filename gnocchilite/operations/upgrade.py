@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 
+from gnocchilite.archive import keep_measures
 from gnocchilite.backends import DEFAULT_SACKS, Backends
 from gnocchilite.heartbeat import alone
 from gnocchilite.indexer import QUEUES_SETTING, Indexer
@@ -22,9 +23,16 @@ def _count_queues(backends: Backends, progress: Progress) -> None:
         indexer.settings.put(QUEUES_SETTING, 1 + max(backends.incoming.backlog(range(MAX_SACKS)), default=0))
 
 
+def _keep_measures(backends: Backends, progress: Progress) -> None:
+    keep_measures(backends.archive, progress)
+
+
 # The migrations of data, in order. They run on the newest schema, while no other process does. After an
 # interruption all run again, so each must see what it has already done and go on from there.
-_STEPS: tuple[Callable[[Backends, Progress], None], ...] = (_count_queues,)
+_STEPS: tuple[Callable[[Backends, Progress], None], ...] = (
+    _count_queues,
+    _keep_measures,
+)
 
 
 def upgrade(

@@ -79,7 +79,7 @@ def aggregate(points: Points, granularity_ns: int, methods: Collection[str]) -> 
     """A row per bucket that holds a point, and a column per method.
 
     A bucket covers [start, start + granularity_ns), aligned on the epoch, and is known by its start.
-    A staleness marker is no measure: `last` hands it on, and the other methods leave it out.
+    A staleness marker is no measure, so only a summary tells of it.
     """
     bucket_starts_ns = floor_to(points.times_ns, granularity_ns)
     starts = run_starts(points.keys, bucket_starts_ns)
@@ -92,7 +92,7 @@ def aggregate(points: Points, granularity_ns: int, methods: Collection[str]) -> 
         return rates.reduce(method.removeprefix(RATE)) if method.startswith(RATE) else groups.reduce(method)
 
     columns = {method: column(method) for method in methods}
-    of_measures = [method for method in methods if method != "last" and not method.startswith(SUMMARY)]
+    of_measures = [method for method in methods if not method.startswith(SUMMARY)]
     if of_measures and (stale := is_stale(points.values)).any():
         has_measures = np.logical_or.reduceat(~stale, starts)
         for method, values in aggregate(points[~stale], granularity_ns, of_measures).columns.items():

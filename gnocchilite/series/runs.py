@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gnocchilite.series.points import Ints, Mask, Selector
+from gnocchilite.series.points import Floats, Ints, Mask, Selector
+from gnocchilite.series.prometheus import is_stale
 
 
 def run_starts(first: Ints, *more: Ints) -> Ints:
@@ -61,8 +62,11 @@ def floor_to(times_ns: Ints, step_ns: int) -> Ints:
     return times_ns // step_ns * step_ns
 
 
-def settled_order(keys: Ints, times_ns: Ints, *, last_wins: bool) -> Selector:
-    """The rows sorted by key, then time, with only the last (or first) of those that repeat both."""
+def settled_order(keys: Ints, times_ns: Ints, *, last_wins: bool, values: Floats | None = None) -> Selector:
+    """The rows sorted by key, then time, with only the last (or first) of those that repeat both.
+
+    Given their `values`, a staleness marker is the last only if no real sample has its time.
+    """
     starts = run_starts(keys)
     run_keys = keys[starts]
     order: Selector = slice(None)
@@ -73,7 +77,10 @@ def settled_order(keys: Ints, times_ns: Ints, *, last_wins: bool) -> Selector:
         keys, times_ns = keys[order], times_ns[order]
     if not ((times_ns[1:] <= times_ns[:-1]) & (keys[1:] == keys[:-1])).any():
         return order
-    by_time = np.lexsort((times_ns, keys))
+    if values is not None and (is_marker := is_stale(values)).any():
+        by_time = np.lexsort((~is_marker[order], times_ns, keys))
+    else:
+        by_time = np.lexsort((times_ns, keys))
     starts = run_starts(keys[by_time], times_ns[by_time])
     winners = by_time[starts + run_lengths(starts, len(keys)) - 1 if last_wins else starts]
     return winners if isinstance(order, slice) else order[winners]

@@ -208,7 +208,7 @@ class Shop:
             "POST", f"{PROM}/write", write_request(({"__name__": "first"}, [(1, 1.0)]))
         )  # makes its policy
         api.drain()
-        api.ok("POST", f"/v1/metric/{self.metric_id}/measures", [{"timestamp": 0, "value": 1}])  # is late
+        api.call("POST", f"/v1/metric/{self.metric_id}/measures", [{"timestamp": 0, "value": 1}])  # is late
         api.drain()
         self.tokens = {
             (name, scope): api.ok(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gnocchilite.archive.clock import uptime_ns
 from gnocchilite.archive.upkeep.roll import roll
 from tests.harness import SACKS
 from tests.promql.support import instant, named, write
@@ -9,6 +10,7 @@ from tests.promql.support import instant, named, write
 HOUR = 3600
 POLICY = {
     "name": "counter",
+    "raw_timespan": 0,
     "aggregation_methods": ["sum", "rate:sum"],
     "definition": [{"granularity": 1800}, {"granularity": HOUR}],
 }
@@ -22,6 +24,14 @@ def roll_all(api):
     api.drain()
     for sack in map(api.backends.archive.sack, range(SACKS)):
         roll(sack, sack.snapshot(sack.pointer()))
+
+
+def expire_raw(api):
+    archive = api.backends.archive
+    for passed_s in (0, 10):
+        archive.uptime = lambda passed_s=passed_s: uptime_ns() + passed_s * 10**9
+        for sack in range(SACKS):
+            archive.expire_raw(sack)
 
 
 @pytest.fixture
@@ -61,6 +71,7 @@ def test_a_batch_replaces_each_metric_that_it_names(api, ids):
 
 
 def test_without_raw_points_the_buckets_at_a_ranges_edges_lose_their_rates(api, ids):
+    expire_raw(api)
     api.ok("PUT", f"{path('a')}?start={2 * HOUR}&stop={4 * HOUR}", measures((2 * HOUR, 11), (3 * HOUR, 14)))
     assert hourly(api, "a", "rate:sum") == {1: 10, 3: 3, 5: 10, 6: 10, 7: 10}
 

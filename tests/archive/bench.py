@@ -26,7 +26,7 @@ TINY = Tuning(
     roll_rows=60,
     roll_rows_per_series=2,
     merge_fan_in=3,
-    resting_fan_in=4,
+    clock_skew_ns=0,
     merge_small_rows=10,
     long_block_rows_per_series=20,
     long_block_rows=150,
@@ -86,6 +86,23 @@ class Process:
     def reclaim(self, sack=0, deleted=(), thorough=False):
         return self.archive.reclaim(sack, np.array(sorted(deleted), np.int64), thorough=thorough)
 
+    def expire(self, sack=0):
+        """As rounds of the janitor some seconds apart would."""
+        for _ in range(2):
+            self.archive.expire_raw(sack)
+            self.bench.now += 4 * SECOND
+        self.reclaim(sack)
+
+    def taken_from(self, policy, key):
+        """The time before which the API would refuse a measure."""
+        policies = self.backends.indexer.policies.by_id()
+        return int(self.archive.taken_from(np.array([key]), {policy.id: -1}, policies)[0])
+
+    def measures(self, policy, key, *window):
+        """Time to value."""
+        [points] = self.archive.read([Selection.raw(policy, np.array([key]), *window)])
+        return as_dicts(points).get(key, {})
+
     def read(self, policy, keys, method="sum", granularity_ns=None, *window):
         """Key to bucket_start to value."""
         step_ns = granularity_ns or policy.granularities_ns[0]
@@ -134,11 +151,12 @@ class Bench:
         self._processes.append(Process(self))
         return self._processes[-1]
 
-    def policy(self, definitions=((60, None),), methods=("sum", "count"), back_window=0, name=None):
+    def policy(self, definitions=((60, None),), methods=("sum", "count"), raw_s=None, **more):
         """`definitions` are pairs of seconds and points."""
         steps = tuple(Definition(int(seconds * SECOND), points) for seconds, points in definitions)
-        name = name or f"policy-{len(self.indexer.policies.by_id())}"
-        return self.indexer.policies.create(ArchivePolicy(0, name, back_window, steps, frozenset(methods)))
+        name, raw_ns = f"policy-{len(self.indexer.policies.by_id())}", raw_s and raw_s * SECOND
+        policy = ArchivePolicy(0, name, 0, steps, frozenset(methods), stated_raw_ns=raw_ns, **more)
+        return self.indexer.policies.create(policy)
 
     def post(self, *runs, sacks=None):
         """Each run is a key, a policy, and pairs of time and value. Returns the batches by sack."""
@@ -152,9 +170,6 @@ class Bench:
 
     def restore_pointer(self, backup, sack=0):
         assert self.indexer.sacks.force(sack, self.indexer.sacks.pointers([sack])[sack], backup)
-
-    def late(self):
-        return sum(health.late_measures for health in self.indexer.sacks.health().values())
 
     def files(self):
         return sorted(

@@ -20,9 +20,9 @@ from tests.archive.bench import SECOND, START, as_dicts
 # Those with `rate:` expire nothing: the model would know of a point before the oldest bucket.
 POLICIES = [
     ([(10, 40), (60, 12)], ["mean", "count", "max"], 0),
-    ([(7, None), (30, None)], ["sum", "median", "rate:mean", "rate:count"], 6),
+    ([(7, None), (30, None)], ["sum", "median", "rate:mean", "rate:count"], 180),
     ([(20, None)], ["sum", "last", "rate:sum"], 0),
-    ([(10, 60), (30, None)], ["mean", "std", "first"], 9),
+    ([(10, 60), (30, None)], ["mean", "std", "first"], 270),
 ]
 
 
@@ -40,9 +40,6 @@ class Metric(reference.Series):
 
     def note_cuts(self):
         self.without_rate |= {min((at for at in self.points if at >= cut), default=0) for cut in self.cuts}
-
-    def raw_from(self, policy):
-        return min(self.closed - self.closed % step for step in policy.granularities_ns)
 
 
 class History:
@@ -66,15 +63,20 @@ class History:
                 metric.clock += self.random.choice([1, 3, 7, 7, 50]) * SECOND
                 age = self.random.choice([0, 0, 0, self.random.randrange(300)]) * SECOND
                 points.append((metric.clock - age, self.random.randint(-40, 400) / 4))
-            runs.append((key, self.policy_of(metric), points))
-            metric.take(points, self.policy_of(metric), self.bench.now)
-            self._settle(key)
-        self.bench.post(*runs)
+            policy = self.policy_of(metric)
+            taken_from = process.taken_from(policy, key)
+            assert taken_from <= self.raw_from[key] + policy.coarsest_ns
+            if points := [point for point in points if point[0] >= taken_from]:
+                runs.append((key, policy, points))
+                metric.take(points, self.bench.now)
+                self._settle(key)
+        if runs:
+            self.bench.post(*runs)
 
     def _settle(self, key):
         metric = self.metrics[key]
         metric.note_cuts()
-        self.raw_from[key] = max(self.raw_from[key], metric.raw_from(self.policy_of(metric)))
+        self.raw_from[key] = max(self.raw_from[key], metric.raw_edge(self.policy_of(metric)))
 
     def drain(self, process):
         for sack in range(self.bench.sacks):
@@ -83,9 +85,8 @@ class History:
 
     def upkeep(self, process):
         sack = self.random.randrange(self.bench.sacks)
-        self.random.choice([process.roll, process.roll, process.merge, process.compact, process.reclaim])(
-            sack
-        )
+        kinds = [process.roll, process.roll, process.merge, process.compact, process.reclaim, process.expire]
+        self.random.choice(kinds)(sack)
 
     def live(self, process, steps):
         """Random work, but for changes of policy."""
@@ -146,9 +147,7 @@ class History:
             metric.points = {at: value for at, value in metric.points.items() if not start <= at < stop}
             if start < self.raw_from[key]:
                 metric.cuts |= {start, stop} if stop < self.raw_from[key] else {start}
-            closed, metric.closed = metric.closed, 0  # nothing in a range is late
-            metric.take(list(points.items()), self.policy_of(metric), self.bench.now)
-            metric.closed = max(closed, metric.closed)
+            metric.take(list(points.items()), self.bench.now)
             self._settle(key)
 
     def draw_move(self):
@@ -158,7 +157,7 @@ class History:
 
     def move(self, process):
         key, policy = self.draw_move()
-        process.archive.move(key, policy)
+        process.archive.move(key, policy, may_discard=True)
         self.note_policy(key, policy)
 
     def draw_policy(self):
@@ -167,12 +166,13 @@ class History:
         step = self.random.choice([*definitions, 5 * SECOND, 120 * SECOND])
         definitions[step] = Definition(step, None if old.has_rate else self.random.choice([4, 30, None]))
         added = self.random.choice(["min", "90pct", "sum", "count", "rate:max" if old.has_rate else "last"])
-        new = replace(old, methods=old.methods | {added}, back_window=self.random.choice([0, 1, 5]))
+        raw_ns = self.random.choice([0, 40, 300]) * SECOND
+        new = replace(old, methods=old.methods | {added}, stated_raw_ns=raw_ns)
         return new.with_definitions(list(definitions.values()))
 
     def change_policy(self, process):
         self.drain(process)
-        self.note_change(self.bench.indexer.policies.update(self.draw_policy()))
+        self.note_change(self.bench.indexer.policies.update(self.draw_policy(), self.bench.now))
         process.archive.refit_all()
 
     def note_change(self, policy):
@@ -180,6 +180,8 @@ class History:
             if metric.policy_id == policy.id:
                 self.note_policy(key, policy)
         self.policies[policy.id] = policy
+        for key in self.metrics:
+            self._settle(key)
 
     def note_policy(self, key, new):
         metric = self.metrics[key]
@@ -198,6 +200,7 @@ class History:
             },
         )
         metric.policy_id = new.id
+        self._settle(key)
 
     def compare(self, process):
         self.drain(process)
@@ -211,6 +214,18 @@ class History:
             ]
             for selection, points in zip(selections, process.archive.read(selections), strict=True):
                 self._compare(selection, self.metrics[key], as_dicts(points).get(key, {}))
+            self._compare_measures(process, policy, key)
+
+    def _compare_measures(self, process, policy, key):
+        points, served = self.metrics[key].points, process.measures(policy, key)
+        [kept_from] = process.archive.retained_from(Selection.raw(policy, np.array([key])))
+        assert kept_from <= self.raw_from[key]
+        assert served == {at: value for at, value in points.items() if at >= kept_from}, key
+        summed_ns = [step for step in policy.granularities_ns if policy.has_summaries(step)]
+        for step in summed_ns:
+            inner = reference.buckets({at: value for at, value in points.items() if at % step}, step, "sum")
+            sums = process.read(policy, [key], "summary:sum", step).get(key, {})
+            assert sums == {at: inner.get(at, 0) for at in sums}, (key, step)
 
     def _compare(self, selection, metric, served):
         policy, step, method, keys, start, _ = selection

@@ -13,21 +13,21 @@ from gnocchilite.incoming.batch import requeue
 from gnocchilite.indexer.sql.schema import tombstones
 from gnocchilite.metricd.janitor import Janitor
 from gnocchilite.model.policies import Definition
-from gnocchilite.model.time import MILLISECOND_NS
 from gnocchilite.operations.reshard import Resharder
 from tests import reference
-from tests.archive.bench import SECOND, START, as_dicts
+from tests.archive.bench import SECOND, START, Process, as_dicts
 
+# Definitions, methods and `raw_timespan`.
 POLICIES = [
     ([(7, 40), (60, 12)], ["mean", "sum", "count", "std", "min", "max"], 0),
     (
         [(0.25, None), (10, 30), (45, None)],
         ["last", "first", "median", "rate:mean", "rate:count", "rate:std"],
-        1,
+        45,
     ),
-    ([(30, 25)], ["90pct", "max", "rate:last", "rate:sum", "rate:13pct"], 0),
-    ([(5, None), (20, 50)], ["mean", "median", "rate:max"], 12),
-    ([(0.001, 400_000), (60, None)], ["last"], 2, "prometheus"),
+    ([(30, 25)], ["90pct", "max", "rate:last", "rate:sum", "rate:13pct"], None),
+    ([(5, None), (20, 50)], ["mean", "median", "rate:max"], 240),
+    ([(60, None)], ["last"], 100),
 ]
 HOUR = 3600 * SECOND
 YEAR = 365 * 24 * HOUR
@@ -40,9 +40,10 @@ class Simulation:
         bench.process().archive.trusted_clock()  # which is right at first
         self.policies = {policy.id: policy for policy in (bench.policy(*each) for each in POLICIES)}
         self.policy_ids, self.series, self.clocks = {}, {}, {}
-        self.deleted, self.queued, self.late = set(), {}, 0
+        self.deleted, self.queued, self.refused = set(), {}, 0
         # Lengthening a retention may or may not bring back what had expired.
         self.once_expired = defaultdict(lambda: -1)
+        self.raw_expired = defaultdict(int)  # by key, as of the last change of its policy
         for number in range(metrics):
             self.create(list(self.policies)[number % len(self.policies)])
 
@@ -90,7 +91,7 @@ class Simulation:
                     measures[key] += points
         now = self.bench.now + min(0, self.bench.clock_error)  # a clock that is ahead must change nothing
         for key, points in measures.items():
-            self.late += self.series[key].take(points, self.policy_of(key), now)
+            self.series[key].take(points, now)
 
     def policy_of(self, key):
         return self.policies[self.policy_ids[key]]
@@ -117,11 +118,23 @@ class Simulation:
 
     def post(self, sacks=None):
         """With another number of sacks, it is the request of a process that missed their change."""
-        sacks = sacks or self.bench.sacks
+        sacks, api = sacks or self.bench.sacks, Process(self.bench)
         keys = self.random.choices(self.living(), k=self.random.randint(1, 7))
-        runs = [(key, self.policy_of(key), self._draw(key)) for key in keys]
+        runs = [(key, self.policy_of(key), self._judged(api, key, self._draw(key))) for key in keys]
+        api.backends.close()
+        if not (runs := [run for run in runs if run[2]]):
+            return
         for sack, batch in self.bench.post(*runs, sacks=sacks).items():
             self.queued[batch.token] = [run for run in runs if run[0] % sacks == sack]
+
+    def _judged(self, api, key, points):
+        """Less those that the API refuses. The others may wait in the queue while newer ones come."""
+        policy = self.policy_of(key)
+        taken_from = api.taken_from(policy, key)
+        promised_from = self.series[key].seen - policy.raw_timespan_ns
+        assert taken_from <= max(0, promised_from, self.raw_expired[key] + policy.coarsest_ns)
+        self.refused += sum(time < taken_from for time, _ in points)
+        return [(time, value) for time, value in points if time >= taken_from]
 
     def _draw(self, key):
         random, points = self.random, []
@@ -139,26 +152,24 @@ class Simulation:
                 time = self.clocks[key] - random.randrange(150) * SECOND
             else:
                 time = self.bench.now + random.choice([SECOND, 90 * SECOND, YEAR // 2])
-            if self.policy_of(key).keeps_samples:
-                time -= time % MILLISECOND_NS
             odd = random.choice([math.nan, math.inf, -0.0, random.random()])
             points.append((time, odd if random.random() < 0.04 else random.randint(-400, 1200) / 4))
         return points
 
     def change_policy(self):
-        policy = self.random.choice([each for each in self.policies.values() if not each.keeps_samples])
-        for key in self.series:
-            for definition in policy.definitions if self.policy_ids[key] == policy.id else ():
+        policy = self.random.choice(list(self.policies.values()))
+        for key in (key for key in self.series if self.policy_ids[key] == policy.id):
+            self.raw_expired[key] = max(self.raw_expired[key], self.series[key].raw_edge(policy))
+            for definition in policy.definitions:
                 expired = self.series[key].expired_until(definition, self.bench.now)
                 place = key, definition.granularity_ns
                 self.once_expired[place] = max(self.once_expired[place], expired)
         definitions = [
             Definition(step, self.random.choice([3, 20, 60, None])) for step in policy.granularities_ns
         ]
-        self.policies[policy.id] = replace(
-            policy, back_window=self.random.choice([0, 1, 2, 9]), definitions=tuple(definitions)
-        )
-        self.bench.indexer.policies.update(self.policies[policy.id])
+        raw_ns = self.random.choice([0, 30 * SECOND, 400 * SECOND, None])
+        changed = replace(policy, stated_raw_ns=raw_ns, definitions=tuple(definitions))
+        self.policies[policy.id] = self.bench.indexer.policies.update(changed, self.bench.now)
         self.bench.process().archive.refit_all()
 
     def let_time_pass(self):
@@ -213,7 +224,18 @@ class Simulation:
             assert served.keys() <= set(selection.keys.tolist())
             for key in selection.keys.tolist():
                 self._compare_series(selection, key, served.get(key, {}))
-        assert self.bench.late() == self.late
+        for key in self.random.sample(self.living(), 3):
+            self._compare_measures(process, key)
+
+    def _compare_measures(self, process, key):
+        policy, series = self.policy_of(key), self.series[key]
+        start = self.random.choice([0, self.random.randint(START, self.clocks[key] + 1)])
+        [kept_from] = process.archive.retained_from(Selection.raw(policy, np.array([key]), start))
+        assert kept_from <= max(series.raw_edge(policy), self.raw_expired[key])
+        served = process.measures(policy, key, start)
+        assert served.keys() == {time for time in series.points if time >= max(start, kept_from)}, key
+        assert min(served, default=math.inf) >= series.raw_edge(policy), "an expired measure is served"
+        assert all(reference.same(value, series.points[time]) for time, value in served.items())
 
     def _compare_series(self, selection, key, served):
         policy, step_ns, method, _, start_ns, stop_ns = selection
@@ -238,6 +260,7 @@ class Simulation:
                 lambda: process.roll(sack),
                 lambda: process.sweep(sack),
                 lambda: self.clean(process),
+                lambda: process.expire(sack),
                 lambda: process.reclaim(sack, self.deleted, thorough=self.random.random() < 0.5),
             ]
         )()

@@ -58,7 +58,7 @@ def test_reads_match_the_model_through_a_random_life(tmp_path, seed):
         assert bench.indexer.tombstones.all() == {}
         assert not len(reader.archive.states(np.array(sorted(simulation.deleted), np.int64)))
         assert kinds >= {Kind.BLOCK, Kind.KEPT, Kind.FRESH}
-        assert simulation.late > 0
+        assert simulation.refused > 0
 
 
 def prepared(bench, operation):

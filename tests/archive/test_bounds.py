@@ -60,7 +60,7 @@ def test_a_read_within_its_limit_is_whole_though_its_pages_hold_more(bench):
 
 
 def test_a_roll_takes_metrics_out_of_the_cold_a_few_at_a_time(bench, decoded_rows):
-    policy, worker = bench.policy(back_window=1000), bench.process()
+    policy, worker = bench.policy(), bench.process()
     store_and_roll(bench, worker, policy, KEYS, minutes(0, 50))
     store_and_roll(bench, worker, policy, [99], minutes(0, 1))
     assert Kind.COLD in {run.header.kind for run in worker.manifest().segments}

@@ -50,7 +50,7 @@ def test_after_a_host_was_off_every_measure_is_stored_and_served(bench, monkeypa
 @pytest.fixture
 def expiring(bench):
     """A metric with 200 minutes, in a policy that keeps 300 by the clock."""
-    policy, worker, bench.now = bench.policy([(60, 300)]), bench.process(), START + 200 * MINUTE
+    policy, worker, bench.now = bench.policy([(60, 300)], raw_s=3600), bench.process(), START + 200 * MINUTE
     policy = bench.indexer.policies.update(replace(policy, expire_by_clock=True))
     worker.archive.refit_all()
     store(bench, worker, (1, policy, minutes(0, 150)))
@@ -64,7 +64,7 @@ def test_a_stopped_metric_ages_out_and_gives_its_space_back(bench, expiring):
     bench.now = START + 479 * MINUTE
     worker.reclaim()
     assert worker.read(expiring, [1]) == {1: dict(minutes(180, 200))}
-    assert (worker.blocks(), worker.archive.expired_keys(0).tolist()) == ((), [])
+    assert (sum(run.rows for run in worker.blocks()) <= 2, len(worker.archive.expired_keys(0))) == (True, 0)
     bench.now += 20 * MINUTE
     worker.reclaim()
     assert (worker.read(expiring, [1]), worker.archive.expired_keys(0).tolist()) == ({}, [1])

@@ -31,7 +31,7 @@ def test_reads_match_the_model_through_random_corrections(tmp_path, seed):
 
 @pytest.fixture(scope="module")
 def beginning(tmp_path_factory):
-    """With blocks to merge, resting points, a late point and fresh segments."""
+    """With blocks to merge, raw blocks, a late point and fresh segments."""
     with Bench(tmp_path_factory.mktemp("beginning")) as bench:
         history, process = History(bench, seed=3, metrics=2), bench.process()
         for number in range(11):
@@ -109,7 +109,11 @@ def test_a_range_is_replaced_whole_or_not_at_all_and_can_be_repeated(tmp_path, b
 @pytest.mark.slow
 def test_a_move_survives_a_crash_at_each_write(tmp_path, beginning):
     key, policy = next(iter(beginning.metrics)), list(beginning.policies.values())[3]
-    for history in disturbed_runs(tmp_path, beginning, lambda _, each: each.archive.move(key, policy), crash):
+
+    def move(_, process):
+        process.archive.move(key, policy, may_discard=True)
+
+    for history in disturbed_runs(tmp_path, beginning, move, crash):
         if history.bench.process().archive.states(np.array([key])).policy_ids[0] == policy.id:
             history.note_policy(key, policy)
         history.post(process := history.bench.process())
@@ -150,7 +154,7 @@ def test_neither_upkeep_in_flight_nor_a_repair_brings_a_range_back(tmp_path, beg
 
 
 def test_a_cold_copy_does_not_bring_a_deleted_point_back(bench):
-    policy, worker = bench.policy(back_window=2), bench.process()
+    policy, worker = bench.policy(), bench.process()
     for runs in ([(1, policy, minutes(0, 5))], [(2, policy, minutes(0, 5))], [(1, policy, minutes(5, 6))]):
         store(bench, worker, *runs)
         worker.roll()
@@ -204,7 +208,7 @@ def test_a_batch_that_names_the_old_policy_does_not_undo_a_move(bench, has_measu
 
 @pytest.mark.parametrize("rolled", [0, 150, 281])
 def test_a_longer_retention_brings_back_no_expired_bucket(bench, rolled):
-    policy, worker = bench.policy([(60, 100)]), bench.process()
+    policy, worker = bench.policy([(60, 100)], raw_s=3600), bench.process()
     for first, last in itertools.pairwise(sorted({0, min(rolled, 60), rolled, 281})):
         store(bench, worker, (1, policy, minutes(first, last)))
         if last <= rolled:

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gnocchilite.archive.format.pages import RAW, Page, column_order, encode_page
+from gnocchilite.archive.format.pages import Page, column_order, encode_page
 from gnocchilite.archive.states import States
 from gnocchilite.incoming.batch import Measures, check_batch, decode_batches, split_into_batches
 from gnocchilite.model.errors import Damaged, TooNew
+from gnocchilite.model.policies import RAW
 from gnocchilite.series.aggregate import aggregate
 from gnocchilite.series.points import Points, Table
 
@@ -97,7 +98,7 @@ def segment_page():
 
 def test_a_segment_page_holds_states():
     page = Page(segment_page(), [RAW], "a page")
-    assert (page.states.keys.tolist(), page.states.closed_ns.tolist()) == ([5, 2**63 - 1], [6, 7])
+    assert (page.states.keys.tolist(), page.states.revisions.tolist()) == ([5, 2**63 - 1], [6, 7])
 
 
 def spoiled(sound):

@@ -25,7 +25,6 @@ def test_a_point_in_the_far_future_neither_erases_history_nor_blocks_the_present
     worker.roll()
     store(bench, worker, (1, policy, minutes(2, 3)))
     assert worker.read(policy, [1])[1] == dict([*minutes(0, 3), (future, 99)])
-    assert bench.late() == 0
 
 
 def test_an_agent_whose_clock_runs_fast_still_gets_its_window_and_retention(bench):
@@ -35,8 +34,8 @@ def test_an_agent_whose_clock_runs_fast_still_gets_its_window_and_retention(benc
         store(bench, worker, (1, policy, [(bench.now + 5 * SECOND, minute)]))
     bench.now += MINUTE
     store(bench, worker, (1, policy, [(NOW + 7 * MINUTE, -1)]))
-    assert list(worker.read(policy, [1])[1].values()) == [7, 8, 9]
-    assert bench.late() == 1
+    assert list(worker.read(policy, [1])[1].values()) == [6, 8, 9]
+    assert worker.taken_from(policy, 1) == NOW + 6 * MINUTE
 
 
 def test_a_bucket_that_straddles_the_window_s_edge_keeps_its_earlier_part(bench):
@@ -77,9 +76,9 @@ def test_space_stays_bounded_by_retention(bench):
     for first in range(0, 1000, 50):
         store(bench, worker, *((key, policy, minutes(first, first + 50)) for key in (1, 2)))
         worker.compact()
-        worker.reclaim()
+        worker.expire()
         sizes.append(sum(run.rows for run in worker.blocks()))
-    assert max(sizes) <= 2 * 100 * 2
+    assert max(sizes) <= 2 * 2 * 100 * 2
     assert worker.read(policy, [1]) == {1: dict(minutes(900, 1000))}
 
 
@@ -100,7 +99,7 @@ def test_a_deleted_metric_goes_when_a_third_is_dead_or_on_demand(tmp_path):
 
 @pytest.mark.slow
 def test_merging_keeps_the_number_of_runs_small(bench):
-    policy, worker = bench.policy(back_window=10**6), bench.process()
+    policy, worker = bench.policy(), bench.process()
     for minute in range(81):
         store(bench, worker, *((key, policy, minutes(minute, minute + 1)) for key in range(10)))
         worker.compact()
@@ -159,12 +158,10 @@ def test_an_adopted_series_goes_on_in_its_open_bucket(bench):
     worker.archive.adopt([adoption(policy, minutes(0, 3), [], 3)])
     assert worker.read(policy, [1]) == {1: dict(minutes(0, 3))}
     assert not len(worker.archive.adopt([adoption(policy, minutes(2, 6, 7.0), minutes(5, 6, 7.0), 5)]))
-    store(
-        bench, worker, (1, policy, [(START + 5 * MINUTE + 1, 1.0), (START + 4 * MINUTE, 1.0), *minutes(6, 7)])
-    )
+    store(bench, worker, (1, policy, [(START + 5 * MINUTE + 1, 1.0), *minutes(6, 7)]))
     worker.roll()
     assert list(worker.read(policy, [1])[1].values()) == [0, 1, 7, 7, 7, 8, 6]
-    assert bench.late() == 1
+    assert worker.taken_from(policy, 1) == START + 5 * MINUTE
 
 
 def test_adoption_never_overwrites_what_was_posted(bench):

@@ -7,12 +7,10 @@ from random import Random
 import pytest
 
 from gnocchilite.operations.reshard import Resharder
-from tests import reference
-from tests.archive.bench import SECOND, Bench
-from tests.archive.history import History, Metric
+from tests.archive.bench import Bench
+from tests.archive.history import History
 from tests.archive.test_against_reference import Crash
 
-MINUTE = 60 * SECOND
 WRITES = {"put", "delete", "swap", "raise_epoch"}
 
 
@@ -33,35 +31,9 @@ def interrupted(process, at_write, interruption):
         process.around = around
 
 
-class HistoryWithSamples(History):
-    """Two more metrics keep every sample, under a policy that neither changes nor takes others in."""
-
-    def __init__(self, bench, seed):
-        super().__init__(bench, seed, metrics=5)
-        self.samples = bench.policy([(0.001, 10**8), (60, None)], ["last"], 2, "prometheus")
-        for key in (seed + 1, seed + 2):
-            self.metrics[key], self.raw_from[key] = Metric(self.samples.id), 0
-
-    def policy_of(self, metric):
-        return self.policies.get(metric.policy_id, self.samples)
-
-    def draw_move(self):
-        key, policy = super().draw_move()
-        return self.draw_move() if self.metrics[key].policy_id == self.samples.id else (key, policy)
-
-    def compare(self, process):
-        super().compare(process)
-        for key, metric in self.metrics.items():
-            if metric.policy_id == self.samples.id:
-                inner = {at: value for at, value in metric.points.items() if at % MINUTE}
-                served = process.read(self.samples, [key], "summary:sum", MINUTE).get(key, {})
-                wanted = dict.fromkeys(reference.buckets(metric.points, MINUTE, "sum"), 0)
-                assert served == wanted | reference.buckets(inner, MINUTE, "sum")
-
-
 class Race:
     def __init__(self, bench, seed):
-        self.bench, self.history, self.random = bench, HistoryWithSamples(bench, seed), Random(seed)
+        self.bench, self.history, self.random = bench, History(bench, seed), Random(seed)
         self.start_processes()
 
     def start_processes(self):

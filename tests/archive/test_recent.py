@@ -47,7 +47,7 @@ def test_a_refreshed_panel_reads_only_what_has_arrived(bench, ranges_read):
 def test_sliding_panels_follow_another_process(tmp_path, seed):
     rng = random.Random(seed)
     with Bench(tmp_path, sacks=3) as bench:
-        policy, worker, api = bench.policy(back_window=1000), bench.process(), bench.process()
+        policy, worker, api = bench.policy(), bench.process(), bench.process()
         model = {key: {} for key in range(1, 7)}
         for minute in range(40, 90):
             for key in rng.sample(sorted(model), 3):

@@ -18,15 +18,16 @@ def test_a_swap_needs_the_current_epoch_and_version(indexer):
     sacks = indexer.sacks
     first = sacks.pointers(np.array([1]))[1]
     with statements(indexer) as sent:
-        assert sacks.swap(1, first, "a", np.int64(2**40), 7, late=np.int64(3), set_aside=1)
+        assert sacks.swap(1, first, "a", np.int64(2**40), 7, set_aside=1)
         second = sacks.pointers([1])[1]
     assert len(sent) == 2
     assert second == Pointer(first.epoch, 1, "a", 2**40, 7)
-    assert not sacks.swap(1, first, "stale", 0, 0, late=100)
+    assert not sacks.swap(1, first, "stale", 0, 0)
     fenced = sacks.raise_epoch(1)
     assert fenced == Pointer(first.epoch + 1, 1, "a", 2**40, 7)
     assert not sacks.swap(1, second, "fenced off", 0, 0)
-    assert sacks.swap(1, fenced, "b", 0, 1, late=2)
+    assert sacks.swap(1, fenced, "b", 0, 1)
+    sacks.count_late(1, 5)
     assert sacks.health()[1] == SackHealth(5, 1, None)
     assert sacks.pointers([0, 99]) == {0: first}
     assert sacks.pointers([]) == {}
@@ -41,8 +42,8 @@ def test_one_of_many_swaps_wins(indexer):
 
 def test_a_new_layout_keeps_the_counters_totals(indexer):
     sacks = indexer.sacks
-    for sack, old in sacks.pointers([2, 3]).items():
-        sacks.swap(sack, old, "a", 0, 1, late=sack)
+    for sack in (2, 3):
+        sacks.count_late(sack, sack)
     pointer = Pointer(5, 6, "b", 7, 8)
     sacks.replace_layout(Layout(1, 2), {1: pointer})
     assert sacks.layout() == Layout(1, 2)

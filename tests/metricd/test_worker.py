@@ -63,7 +63,8 @@ def test_status_shows_the_backlog_then_late_measures(api):
         {metric: 3},
     )
     api.drain()
-    post(api, metric, [1, 2, 8])
+    sent = [{"timestamp": at, "value": 1} for at in (1, 2, START)]
+    assert api.call("POST", f"/v1/metric/{metric}/measures", sent).status_code == 400
     api.drain()
     status = api.ok("GET", "/v1/status?details=false")
     assert status["storage"] == {"summary": {"metrics": 0, "measures": 0}}

@@ -60,7 +60,9 @@ def test_a_sound_installation_passes(api):
     stock(api)
     is_sound, report = check(api)
     assert is_sound
-    assert report.startswith(f"Checked {12 * 31} rows in")  # one rolled point each is kept raw too
+    assert report.startswith(
+        f"Checked {12 * 50} rows in"
+    )  # each has 30 points, 19 buckets and one point twice
 
 
 @pytest.mark.parametrize("victim", ["manifest", "manifest alone", "catalog", "index"])

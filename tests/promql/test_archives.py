@@ -94,6 +94,7 @@ def test_a_graph_of_too_many_points_is_drawn_from_a_coarser_archive(tmp_path, mo
 def test_a_granularity_that_was_added_later_hides_no_history(tmp_path):
     with closing(Api(tmp_path)) as api:
         add_policy(api, "grown", [(HOUR, None)])
+        api.ok("PATCH", "/v1/archive_policy/grown", {"raw_timespan": 0})
         minutes = [(t, t // 60 % 60) for t in range(START, START + 5 * HOUR, 60)]
         metric = add_resource(api, "old", {"level": minutes}, "grown")["metrics"]["level"]
         roll_everything(api)

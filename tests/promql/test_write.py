@@ -59,8 +59,10 @@ def test_every_label_and_sample_comes_back(api):
 
 
 def test_samples_may_come_out_of_order_within_the_retention(api):
-    for day in (500, 499, 101, 99):
+    for day in (500, 499, 101):
         write(api, [(named("up"), [(day * 86_400, 1)])])
+    reply = send(api, write_request([(named("up"), [(99 * 86_400, 1)])]))
+    assert (reply.status_code, "raw_timespan" in reply.text) == (400, True)
     assert instant(api, "count_over_time(up[450d])", 500 * 86_400) == [3]
 
 
@@ -79,7 +81,8 @@ def test_a_missing_policy_is_reported(tmp_path):
 
 def test_statements_do_not_grow_with_the_series(api):
     statements = []
-    write(api, [(named("warm"), POINT)])
+    for name in ("first", "second"):  # the first makes the policy, and the second learns of it
+        write(api, [(named(name), POINT)])
     event.listen(
         api.backends.indexer.engine, "before_cursor_execute", lambda *call: statements.append(call[2])
     )

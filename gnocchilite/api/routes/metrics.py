@@ -6,7 +6,7 @@ from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.paging import page_of, set_next_link
 from gnocchilite.api.http.query_params import list_param
 from gnocchilite.api.http.replies import send_created, send_json
-from gnocchilite.api.http.requests import read_json, single_param
+from gnocchilite.api.http.requests import bool_param, read_json, single_param
 from gnocchilite.api.lookup import metric_from_path, resource_from_path
 from gnocchilite.api.resource_metrics import resolve_metrics, within_quota
 from gnocchilite.api.shapes import detailed_metrics_json, metric_json
@@ -96,7 +96,7 @@ class OneMetric:
             policy = self._indexer.policies.get(name)
         except NotFound as error:
             raise Invalid(error.description) from None
-        self._context.backends.archive.move(metric.key, policy)
+        self._context.backends.archive.move(metric.key, policy, may_discard=bool_param(req, "discard", False))
         [shape] = detailed_metrics_json(self._indexer, [self._indexer.metrics.get(metric.id)])
         send_json(resp, shape)
 

@@ -1,21 +1,24 @@
 """What replacing a range and moving a metric share: taking rows out, and changing states."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import cache, partial
 
 import msgspec
+import numpy as np
 
-from gnocchilite.archive.format.manifest import Kind, Manifest, Part, Run, RunHeader, in_order, segments_of
-from gnocchilite.archive.format.objects import Draft
+from gnocchilite.archive.format.manifest import Kind, Part, Run, RunHeader, in_order
 from gnocchilite.archive.format.pages import Page
 from gnocchilite.archive.raw import as_table, with_every_key
 from gnocchilite.archive.read.fetcher import Request
-from gnocchilite.archive.read.lookup import look_up_states
+from gnocchilite.archive.read.lookup import whole_states
 from gnocchilite.archive.read.row_filter import RowFilter
-from gnocchilite.archive.sack import Sack, Snapshot
+from gnocchilite.archive.sack import Sack, Snapshot, part_names
 from gnocchilite.archive.states import States
 from gnocchilite.archive.upkeep.rewrite import ALL_KEYS, Rewrite
 from gnocchilite.indexer.coordination.sacks import Statements
 from gnocchilite.series.points import NO_POINTS, Ints
+
+SEGMENTS = 0, 0  # in place of the policy and granularity of blocks
 
 
 class Correction(Rewrite):
@@ -23,30 +26,73 @@ class Correction(Rewrite):
 
     def __init__(self, sack: Sack, base: Snapshot) -> None:
         super().__init__(sack, base, strict=True)
-        self.has_taken_out = False
-        self._replaced: dict[Run, Run] = {}
+        self.unwanted: dict[tuple[int, int], RowFilter] = {}  # by policy id and granularity
+        self.has_taken_out, self.committed_version = False, 0
         self._parts_left: dict[str, tuple[Part, ...]] = {}
 
-    def take_out(self, runs: Iterable[Run], unwanted: RowFilter) -> None:
-        """Of runs other than fresh segments, and once for each."""
-        for run in runs:
-            if (left := self._without(run, unwanted)) != run:
-                self._replaced[run] = left
+    def finish(self, keys: Ints, restate: Callable[[States], None], also: Statements | None = None) -> bool:
+        """Commit. False if these sorted keys were rolled or corrected meanwhile, or a refit or sweep came.
 
-    def _without(self, run: Run, unwanted: RowFilter) -> Run:
+        Other work goes on meanwhile. So it is only now, and from the newest manifest, that the unwanted rows
+        are taken out, and that `restate` changes the keys' states. A second try rewrites only what is new.
+        """
+        sack, base, written = self.sack, self.base, self.written()
+        revisions = self.rows.states(keys).revisions
+        # Written once: an attempt that took two writes might never fit between passes that take one.
+        write_catalog = cache(partial(sack.write_catalog, base.pointer))
+
+        def attempt(current: Snapshot) -> bool | None:
+            manifest, version = current.manifest, current.pointer.version + 1
+            if current.pointer.epoch != base.pointer.epoch or manifest.shapes != base.manifest.shapes:
+                return False
+            states = whole_states(self.fetcher, manifest, keys).of(keys)
+            is_rolled_since = manifest.rolled_version != base.manifest.rolled_version
+            if is_rolled_since and not np.array_equal(states.revisions, revisions):
+                return False
+            restate(states)
+            states.forget_upkeep()
+            blocks, order = sack.blocks(manifest), max(base.pointer.version, manifest.rolled_version) + 1
+            left = [self._without(current, run) for run in (*manifest.segments, *blocks)]
+            writer = sack.writer(current, RunHeader(Kind.FRESH, version))
+            writer.add(as_table(with_every_key(NO_POINTS, keys)), states)
+            stated, draft = writer.finish_but_last(sack.stores.clock())
+            runs = in_order([*left, *(_in_order(run, order) for run in written), stated])
+            new_blocks = tuple(run for run in runs if run.header.kind is Kind.BLOCK)
+            manifest = msgspec.structs.replace(
+                manifest.with_newest(states.newest_ns),
+                segments=runs[len(new_blocks) :],
+                catalog=manifest.catalog if new_blocks == blocks else write_catalog(new_blocks),
+                states_version=version,
+                rolled_version=version,
+            )
+            if not (committed := sack.commit(current, manifest, draft, also=also)):
+                return None
+            self.committed_version = version
+            sack.delete_replaced(current, committed, part_names(blocks) - part_names(new_blocks))
+            return True
+
+        if sack.until_committed(attempt):
+            return True
+        rewritten = {part.name for parts in self._parts_left.values() for part in parts}
+        sack.discard(part_names(written) | (rewritten - self._parts_left.keys()))
+        return False
+
+    def _without(self, current: Snapshot, run: Run) -> Run:
+        if not (unwanted := self.unwanted.get((run.header.policy_id, run.header.granularity_ns))):
+            return run
         for part in run.parts:
             if part.name not in self._parts_left:
-                self._parts_left[part.name] = self._part_without(Run(run.header, (part,)), unwanted)
+                self._parts_left[part.name] = self._part_without(current, Run(run.header, (part,)), unwanted)
         return run.with_parts(left for part in run.parts for left in self._parts_left[part.name])
 
-    def _part_without(self, alone: Run, unwanted: RowFilter) -> tuple[Part, ...]:
+    def _part_without(self, current: Snapshot, alone: Run, unwanted: RowFilter) -> tuple[Part, ...]:
         def has_unwanted(page: Page) -> bool:
             return len(unwanted.buckets([page], [])) > 0
 
         if not any(map(has_unwanted, *self.fetcher.pages(Request([alone], unwanted)))):
             return alone.parts
         self.has_taken_out = True
-        writer = self.sack.writer(self.base, alone.header)
+        writer = self.sack.writer(current, alone.header)
         [pages] = self.fetcher.pages(Request([alone], ALL_KEYS))
         for page in pages:
             if has_unwanted(page):
@@ -58,32 +104,7 @@ class Correction(Rewrite):
                 writer.copy(page)
         return writer.finish().parts
 
-    def finish(
-        self,
-        keys: Ints,
-        restate: Callable[[States], None],
-        unwanted: RowFilter | None = None,
-        also: Statements | None = None,
-    ) -> bool:
-        """Commit. False if a roll, merge or sweep came first.
 
-        Passes go on meanwhile. So it is only now that `unwanted` rows leave the fresh segments, and that
-        `restate` changes the states of the sorted keys.
-        """
-
-        def amend(current: Snapshot, manifest: Manifest) -> tuple[Manifest, Draft | None]:
-            version, fresh = current.pointer.version + 1, segments_of(current.manifest, Kind.FRESH)
-            runs = [
-                self._without(run, unwanted) if unwanted and run in fresh else run
-                for run in manifest.segments
-            ]
-            states = look_up_states(self.fetcher, current.manifest, keys).of(keys)
-            restate(states)
-            states.forget_upkeep()
-            writer = self.sack.writer(current, RunHeader(Kind.FRESH, version))
-            writer.add(as_table(with_every_key(NO_POINTS, keys)), states)
-            stated, draft = writer.finish_but_last(self.sack.stores.clock())
-            segments = in_order([*runs, stated])
-            return msgspec.structs.replace(manifest, segments=segments, states_version=version), draft
-
-        return self.commit(list(self._replaced), [*self._replaced.values(), *self.written()], amend, also)
+def _in_order(run: Run, order: int) -> Run:
+    """A merge may have given the keys' older rows the order of a roll that came meanwhile."""
+    return msgspec.structs.replace(run, header=msgspec.structs.replace(run.header, order=order))

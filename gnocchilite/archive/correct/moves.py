@@ -1,51 +1,117 @@
 """Move a metric to another policy."""
 
-from functools import partial
-
 import numpy as np
+from sqlalchemy import Connection
 
 from gnocchilite.archive.correct.correction import Correction
-from gnocchilite.archive.format.manifest import Kind
-from gnocchilite.archive.raw import between
-from gnocchilite.archive.read.row_filter import RowFilter
-from gnocchilite.archive.sack import Sack
+from gnocchilite.archive.raw import between, without_stand_ins
+from gnocchilite.archive.read.row_filter import RowFilter, Spans
+from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.states import States
-from gnocchilite.archive.upkeep.fill import fill
-from gnocchilite.archive.windows import RESTING_NS, policy_of, retained_from
+from gnocchilite.archive.upkeep.fill import Fill
+from gnocchilite.archive.upkeep.roll import roll_late_points
+from gnocchilite.archive.windows import ceil_to, policy_of
+from gnocchilite.indexer.metrics.policies import raise_raw_since
 from gnocchilite.indexer.metrics.writes import set_policy
-from gnocchilite.model.policies import ArchivePolicy
-from gnocchilite.series.points import MAX_TIME_NS, Table
+from gnocchilite.model.errors import Invalid
+from gnocchilite.model.policies import RAW_NS, ArchivePolicy
+from gnocchilite.model.time import format_timestamp
+from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Mask, Table, is_absent
 
-_COPIED = -1  # a layer below the buckets that are computed anew
 
+def move(sack: Sack, key: int, policy: ArchivePolicy, *, may_discard: bool) -> None:
+    """Raises `Invalid` if history would be lost, unless it `may_discard` that."""
 
-def move(sack: Sack, key: int, policy: ArchivePolicy) -> None:
+    def attempt(base: Snapshot) -> bool | None:
+        if len(_Move(sack, base, key).late_points()):  # they must be in the buckets that others derive from
+            if not (rolled := roll_late_points(sack, base)):
+                return None
+            base = rolled
+        return _Move(sack, base, key).run(policy, may_discard=may_discard) or None
+
     with sack.correcting:
-        sack.until_committed(lambda base: _Move(sack, base).run(key, policy) or None)
+        sack.until_committed(attempt)
 
 
 class _Move(Correction):
-    def run(self, key: int, policy: ArchivePolicy) -> bool:
-        states, new = self.rows.states(np.array([key])), policy_of(self.policies, policy.id)
+    def __init__(self, sack: Sack, base: Snapshot, key: int) -> None:
+        super().__init__(sack, base)
+        self._key, self._states = key, self.rows.states(np.array([key]))
+
+    def late_points(self) -> Ints:
+        return self.rows.late(self._states).times_ns
+
+    def run(self, policy: ArchivePolicy, *, may_discard: bool) -> bool:
+        states, new, since_ns = self._states, policy_of(self.policies, policy.id), 0
         if (old_id := int(states.policy_ids[0])) not in (0, new.id):
             old = policy_of(self.policies, old_id)
-            for step_ns in set(old.granularities_ns) & set(new.granularities_ns):
-                self._copy(old, new, step_ns, states)
+            fill = Fill(self, old, new, states)
+            if not may_discard:
+                self._require_no_loss(fill, old, new)
+            self._copy_measures(old, new, states)
             np.maximum(states.corrected_ns, 1, out=states.corrected_ns)  # or an import would move it back
-            fill(self, old, new, states)
-            for step_ns in (RESTING_NS, *old.granularities_ns):
-                self.take_out(self.rows.blocks_of(old, step_ns), RowFilter(states.keys))
-        set_row = partial(set_policy, keys=[key], policy=policy)
-        # Even a metric without measures gets a state, which a batch that names the old policy cannot change.
-        return self.finish(states.keys, lambda latest: latest.policy_ids.fill(new.id), also=set_row)
+            since_ns = fill.write()
+            for step_ns in (RAW_NS, *old.stored_granularities_ns):
+                self.unwanted[old.id, step_ns] = RowFilter(states.keys)
 
-    def _copy(self, old: ArchivePolicy, new: ArchivePolicy, step_ns: int, states: States) -> None:
-        runs, key = self.rows.blocks_of(old, step_ns), int(states.keys[0])
-        from_ns = retained_from(states.newest_ns, old, step_ns, self.now_ns)
-        for table, _ in self.tables(runs, range(key, key + 1)):
-            if shared := {
-                name: table.columns[name] for name in new.methods_at(step_ns) & table.columns.keys()
-            }:
-                retained = between(table, states.keys, from_ns, MAX_TIME_NS)
-                copied = Table(table.keys, table.times_ns, shared)[retained]
-                self.writer(Kind.BLOCK, new.id, step_ns, _COPIED).add(copied)
+        def set_rows(connection: Connection) -> None:
+            raise_raw_since(connection, {new.id: since_ns} if since_ns else {})
+            set_policy(connection, keys=[self._key], policy=policy)
+
+        # Even a metric without measures gets a state, which a batch that names the old policy cannot change.
+        return self.finish(states.keys, lambda latest: latest.policy_ids.fill(new.id), also=set_rows)
+
+    def _copy_measures(self, old: ArchivePolicy, new: ArchivePolicy, states: States) -> None:
+        for _, start_ns, stop_ns in self.rows.in_pieces(self.rows.blocks_of(old, RAW_NS), states, RAW_NS, 2):
+            raw = self.rows.raw(old, states, Spans.alike(states.keys, (start_ns, stop_ns)))
+            self.write_raw(new, raw[between(raw, states.keys, start_ns, states.rolled_ns.clip(0, stop_ns))])
+
+    def _require_no_loss(self, fill: Fill, old: ArchivePolicy, new: ArchivePolicy) -> None:
+        """Each bucket and measure that the new retention covers must lie in some bucket afterwards."""
+        if not fill.raw_from_ns[0]:
+            return
+        steps_ns, states = new.granularities_ns, self._states
+        retained_ns = {step_ns: int(fill.retained_from(new, step_ns)[0]) for step_ns in steps_ns}
+        whole_ns = {step_ns: int(ceil_to(fill.raw_from_ns, step_ns)[0]) for step_ns in steps_ns}
+        # From here on the measures give a bucket of some granularity.
+        start_ns, stop_ns = min(retained_ns.values()), min(map(max, retained_ns.values(), whole_ns.values()))
+        derived_ns = {
+            step_ns: np.concatenate([NO_INTS, *(_filled(each, new) for each in fill.from_buckets(step_ns))])
+            for step_ns in new.stored_granularities_ns
+        }
+
+        def lacks(times_ns: Ints, width_ns: int) -> Mask:
+            lacking = times_ns <= stop_ns - width_ns
+            for step_ns, starts_ns in derived_ns.items():
+                first, end = starts_ns.searchsorted(times_ns - step_ns, "right"), times_ns + width_ns
+                lacking &= first == starts_ns.searchsorted(end)
+            return lacking
+
+        had: list[tuple[Ints, int]] = []
+        for step_ns in old.stored_granularities_ns:
+            row_filter = RowFilter(
+                states.keys, max(start_ns, int(fill.retained_from(old, step_ns)[0])), stop_ns
+            )
+            table = self.rows.table(self.rows.blocks_of(old, step_ns), row_filter, sorted(old.methods))
+            had.append((_filled(table, old), step_ns))
+        span_ns = max(start_ns, int(fill.raw_from_ns[0])), stop_ns
+        raw = without_stand_ins(self.rows.raw(old, states, Spans.alike(states.keys, span_ns)))
+        had.append((raw.times_ns[between(raw, states.keys, *span_ns)], RAW_NS))
+        first_ns, end_ns = MAX_TIME_NS, 0
+        for times_ns, width_ns in had:
+            if len(lost_ns := times_ns[lacks(times_ns, width_ns)]):
+                first_ns, end_ns = min(first_ns, int(lost_ns[0])), max(end_ns, int(lost_ns[-1]) + width_ns)
+        if end_ns:
+            raise Invalid(
+                f"Archive policy {new.name} would lack this metric's history from "
+                f"{format_timestamp(first_ns)} to {format_timestamp(end_ns)}, as none of its buckets can be "
+                f"computed there from what {old.name} has kept. Choose a policy that shares a granularity "
+                f"and a method with {old.name}, or add ?discard=true to move without that period"
+            )
+
+
+def _filled(buckets: Table, policy: ArchivePolicy) -> Ints:
+    """The starts of the buckets that have a value for some method."""
+    is_empty = np.logical_and.reduce([is_absent(buckets.columns[method]) for method in policy.methods])
+    starts_ns: Ints = buckets.times_ns[~is_empty]
+    return starts_ns

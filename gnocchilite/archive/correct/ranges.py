@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnocchilite.archive.correct.correction import Correction
-from gnocchilite.archive.format.manifest import Kind, segments_of
+from gnocchilite.archive.correct.correction import SEGMENTS, Correction
+from gnocchilite.archive.format.manifest import Kind
 from gnocchilite.archive.raw import (
     after_last_gap,
     as_table,
@@ -20,23 +20,22 @@ from gnocchilite.archive.raw import (
     with_every_key,
     without_rates,
 )
-from gnocchilite.archive.read.row_filter import RowFilter
+from gnocchilite.archive.read.row_filter import RowFilter, Spans
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.states import States
-from gnocchilite.archive.upkeep.sweep import sweep
+from gnocchilite.archive.upkeep.sweep import sweep_rows
 from gnocchilite.archive.windows import (
-    RESTING_NS,
     advance,
     by_policy,
     ceil_to,
     open_from,
+    raw_edge,
     retained_from,
     stored_from,
-    takes_from,
 )
 from gnocchilite.incoming.batch import Measures
 from gnocchilite.model.errors import Invalid
-from gnocchilite.model.policies import ArchivePolicy
+from gnocchilite.model.policies import RAW_NS, ArchivePolicy
 from gnocchilite.model.time import format_timestamp
 from gnocchilite.series.points import MAX_TIME_NS, UNKNOWN, Ints, Mask, Points, without_marks
 from gnocchilite.series.runs import floor_to, locate, run_starts
@@ -94,9 +93,10 @@ def replace_range(sack: Sack, wanted: Replacement) -> None:
         return change if change.run() else None
 
     with sack.correcting:
-        changes = (sack.until_committed(partial(attempt, some)) for some in wanted.in_commits(sack))
-        if sum(change.has_taken_out for change in changes):
-            sweep(sack)  # what failed commits left may have those rows too
+        for some in wanted.in_commits(sack):
+            change = sack.until_committed(partial(attempt, some))
+            if change.has_taken_out:
+                sweep_rows(sack, RowFilter(some.keys, some.start_ns, some.stop_ns), change.committed_version)
 
 
 class _RangeChange(Correction):
@@ -111,9 +111,10 @@ class _RangeChange(Correction):
             self._require_whole_buckets(policy, self._states[chosen])
 
     def _require_whole_buckets(self, policy: ArchivePolicy, states: States) -> None:
-        """Judged by the back window, so that it does not depend on when the last roll was."""
-        window_ns = open_from(takes_from(states, policy, self.now_ns), policy)
-        raw_from_ns = np.maximum(self.raw_from(states, policy), window_ns)
+        """Judged by what has expired, so that it does not depend on when space was last reclaimed."""
+        raw_from_ns = np.maximum(
+            self.rows.raw_retained_from(states, policy), self._may_cut_from(policy, states)
+        )
 
         def cuts_a_bucket(edge_ns: int, step_ns: int) -> bool:
             bucket_ns = edge_ns // step_ns * step_ns
@@ -128,10 +129,17 @@ class _RangeChange(Correction):
         if nearest_ns != edges_ns:
             start, stop = map(format_timestamp, nearest_ns)
             raise Invalid(
-                f"The raw points from before {format_timestamp(int(raw_from_ns.max()))} are gone, so there "
+                f"Before {format_timestamp(int(raw_from_ns.max()))}, where raw_timespan begins, "
                 f"the range must hold whole buckets of archive policy {policy.name}. The nearest range "
                 f"that does has start={start}" + (f" and stop={stop}" if nearest_ns[1] < MAX_TIME_NS else "")
             )
+
+    def _may_cut_from(self, policy: ArchivePolicy, states: States) -> Ints | int:
+        """Unless a policy states its `raw_timespan`: within that of now, or in the back window."""
+        if policy.stated_raw_ns is not None or policy.has_raw_view:
+            return 0
+        window_ns = open_from(floor_to(states.newest_ns, policy.coarsest_ns) - policy.back_window_ns, policy)
+        return np.minimum(window_ns, raw_edge(np.array([self.now_ns]), policy, self.now_ns))
 
     def run(self) -> bool:
         """False if it must start over."""
@@ -139,13 +147,13 @@ class _RangeChange(Correction):
         if not len(states):
             return True
         np.maximum(states.corrected_ns, wanted.stop_ns, out=states.corrected_ns)
+        states.revise()
         held = [self._change(policy, states[chosen]) for policy, chosen in by_policy(states, self.policies)]
-        unwanted = RowFilter(wanted.keys, wanted.start_ns, wanted.stop_ns)
-        self.take_out(segments_of(self.base.manifest, Kind.COLD, Kind.KEPT), unwanted)
+        self.unwanted[SEGMENTS] = RowFilter(wanted.keys, wanted.start_ns, wanted.stop_ns)
         self.writer(Kind.COLD).add(as_table(with_every_key(overlaid(*held), states.keys)), states)
         unrolled = wanted.points[between(wanted.points, states.keys, states.rolled_ns, MAX_TIME_NS)]
         self.writer(Kind.FRESH).add(as_table(unrolled), states)
-        return self.finish(wanted.keys, self._restate, unwanted)
+        return self.finish(wanted.keys, self._restate)
 
     def _restate(self, states: States) -> None:
         wanted = self._wanted
@@ -162,19 +170,22 @@ class _RangeChange(Correction):
     def _change(self, policy: ArchivePolicy, states: States) -> Points:
         """Change the blocks of one policy's metrics. Returns the rolled points that segments must hold."""
         wanted, held = self._wanted, []
-        for step_ns in {*policy.granularities_ns, RESTING_NS}:
-            unwanted = RowFilter(states.keys, *wanted.widened(step_ns))
-            self.take_out(self.rows.blocks_of(policy, step_ns), unwanted)
-        edges = [(wanted.start_ns, wanted.start_ns + 1), (wanted.stop_ns - 1, wanted.stop_ns)]
+        for step_ns in (RAW_NS, *policy.stored_granularities_ns):
+            self.unwanted[policy.id, step_ns] = RowFilter(states.keys, *wanted.widened(step_ns))
+        around_ns = [
+            (max(0, edge_ns - policy.coarsest_ns), min(edge_ns + policy.coarsest_ns, MAX_TIME_NS))
+            for edge_ns in (wanted.start_ns, wanted.stop_ns)
+        ]
+        edges = Spans.alike(states.keys, *around_ns)
         for some in self.rows.in_steps(policy, states, edges):
-            stored = after_last_gap(self.rows.raw(policy, some, edges, with_neighbours=True))
-            complete_ns = self.raw_from(some, policy)
+            stored = after_last_gap(self.rows.raw(policy, some, edges.of(some.keys), with_neighbours=True))
+            complete_ns = self.raw_stored_from(some, policy)
             raw = overlaid(
                 stored[~between(stored, some.keys, wanted.start_ns, wanted.stop_ns)],
                 self._unknown_before(policy, some.keys[complete_ns > wanted.start_ns], stored),
                 of_keys(wanted.points, some.keys),
             )
-            for step_ns in policy.granularities_ns:
+            for step_ns in policy.stored_granularities_ns:
                 self.write_buckets(policy, step_ns, raw, self._due(policy, step_ns, raw, some, complete_ns))
                 if policy.has_rate:
                     self._strip_rates(policy, step_ns, some.keys, complete_ns)
@@ -182,18 +193,20 @@ class _RangeChange(Correction):
         return Points.concatenate(held)
 
     def _keep_raw(self, policy: ArchivePolicy, raw: Points, states: States, complete_ns: Ints) -> Points:
-        """Write the range's resting points. Returns those that open buckets need."""
+        """Write the range's rolled raw points. Returns those that open buckets need."""
         keys, open_ns = states.keys, open_from(states.rolled_ns, policy)
         until_ns = np.minimum(states.rolled_ns, self._wanted.stop_ns)
-        rests = between(raw, keys, self._wanted.start_ns - 1, np.where(complete_ns < open_ns, until_ns, 0))
-        self.write_resting(policy, raw[rests & needed(raw, keys, complete_ns)])
+        is_rolled = between(
+            raw, keys, self._wanted.start_ns - 1, np.where(complete_ns < open_ns, until_ns, 0)
+        )
+        self.write_raw(policy, raw[is_rolled & needed(raw, keys, complete_ns)])
         return raw[between(raw, keys, 0, until_ns) & needed(raw, keys, open_ns)]
 
     def _unknown_before(self, policy: ArchivePolicy, keys: Ints, stored: Points) -> Points:
         """Stands in for the point before the range, in those metrics that had one."""
         start_ns = self._wanted.start_ns
         had_one = locate(stored.keys[stored.times_ns < start_ns], keys)[1]
-        for step_ns in policy.granularities_ns:
+        for step_ns in policy.stored_granularities_ns:
             runs = self.rows.blocks_of(policy, step_ns)
             earlier = self.rows.before(runs, keys[~had_one], start_ns, [], policy.coarsest_ns)
             had_one |= locate(earlier.keys, keys)[1]

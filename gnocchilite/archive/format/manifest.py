@@ -8,6 +8,7 @@ from msgspec import Struct, field, structs
 from gnocchilite.incoming.base import Receipt
 from gnocchilite.model.errors import TooNew
 from gnocchilite.model.policies import ArchivePolicy, Shape
+from gnocchilite.series.points import Ints
 
 FEATURES: frozenset[str] = frozenset()  # those added since version 2 of the manifest
 
@@ -15,7 +16,7 @@ FEATURES: frozenset[str] = frozenset()  # those added since version 2 of the man
 class Kind(IntEnum):
     """What a run holds. Of two segments with the same point, the higher kind wins, then the higher order."""
 
-    BLOCK = 0  # rolled buckets, or resting raw points; the other kinds are segments
+    BLOCK = 0  # rolled buckets, or the raw points of rolled buckets; the other kinds are segments
     COLD = 1  # of metrics that got nothing between two rolls
     KEPT = 2  # what the last roll left open
     FRESH = 3  # from passes since
@@ -99,6 +100,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     lacks_states: bool = False  # a loss of segments was accepted, and some metrics' marks went with it
     features: tuple[str, ...] = ()  # what a writer must understand, lest it drop or undo something
     rolled_version: int = 0  # the last version that wrote buckets
+    newest_ns: int | None = None  # no metric's newest point is later; None if that is not known
     shapes: dict[int, Shape] = field(default_factory=dict)  # by policy id, as of its last refit
 
     def shape_of(self, policy: ArchivePolicy) -> Shape:
@@ -111,6 +113,12 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
 
     def all_fitted(self, policies: Mapping[int, ArchivePolicy]) -> dict[int, ArchivePolicy]:
         return {id: self.fitted(policy) for id, policy in policies.items()}
+
+    def with_newest(self, times_ns: Ints) -> "Manifest":
+        """For a commit that gives metrics these newest points, before it adds their segment."""
+        if self.newest_ns is None and self.segments:
+            return self
+        return structs.replace(self, newest_ns=int(times_ns.max(initial=self.newest_ns or 0)))
 
     def require_writable(self) -> None:
         if unknown := set(self.features) - FEATURES:
@@ -129,7 +137,9 @@ def differ_only_in_fresh(old: Manifest, new: Manifest) -> bool:
 
     def settled(manifest: Manifest) -> Manifest:
         segments = tuple(run for run in manifest.segments if run.header.kind is not Kind.FRESH)
-        return structs.replace(manifest, version=0, parent="", segments=segments, taken=(), states_version=0)
+        return structs.replace(
+            manifest, version=0, parent="", segments=segments, taken=(), states_version=0, newest_ns=None
+        )
 
     return settled(old) == settled(new)
 

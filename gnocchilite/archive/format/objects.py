@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from gnocchilite.archive.format.frames import unseal_record
 from gnocchilite.archive.format.manifest import Extent, Part, Place, RunHeader
 from gnocchilite.model.errors import Damaged
+from gnocchilite.model.policies import RAW, RAW_NS
 from gnocchilite.model.sacks import Pointer
 from gnocchilite.series.points import Ints
 
@@ -80,6 +81,8 @@ class Index:
     def __init__(self, frame: bytes, name: str) -> None:
         record = unseal_record(frame, IndexRecord, f"the index of object {name}")
         self.name, self.header, self.columns, self._length = name, record.header, record.columns, len(frame)
+        if self.header.granularity_ns == RAW_NS:
+            self.columns = (RAW,)  # format 2 named it `last`
         self._pages: Ints = np.frombuffer(record.pages, "<i8").reshape(-1, 8)
         self.first_keys, self.last_keys, self.first_ns, self.last_ns = self._pages.T[:4]
         self.offsets, self.lengths, self.series, self.rows = self._pages.T[4:]

@@ -1,17 +1,15 @@
 """A page: a few thousand rows of several series, the unit of reading and of damage. See docs/formats.md."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from gnocchilite import _core
 from gnocchilite.archive.states import FIELDS, LEAST_FIELDS, States
-from gnocchilite.model.policies import RATE
+from gnocchilite.model.policies import RATE, SUMMARY
 from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Table
 from gnocchilite.series.runs import run_lengths, run_starts
-
-RAW = "value"  # a segment's only column
 
 _NO_COLUMN = 255
 
@@ -19,7 +17,11 @@ _NO_COLUMN = 255
 def column_order(methods: Iterable[str]) -> tuple[str, ...]:
     """Those that others are predicted from come first."""
     rank = {"sum": 0, "count": 1, "mean": 2, "std": 4}
-    return tuple(sorted(methods, key=lambda name: (rank.get(name.removeprefix(RATE), 3), name)))
+
+    def place(name: str) -> tuple[int, str]:
+        return 5 if name.startswith(SUMMARY) else rank.get(name.removeprefix(RATE), 3), name
+
+    return tuple(sorted(methods, key=place))
 
 
 def encode_page(table: Table, states: States | None, granularity_ns: int) -> bytes:
@@ -29,7 +31,7 @@ def encode_page(table: Table, states: States | None, granularity_ns: int) -> byt
     fields = NO_INTS if states is None else _stored_fields(states[states.keys.searchsorted(keys)])
     columns = list(table.columns.values())
     return _core.encode_page(
-        keys, counts, fields, table.times_ns, columns, predictors(list(table.columns)), granularity_ns
+        keys, counts, fields, table.times_ns, columns, predictors(tuple(table.columns)), granularity_ns
     )
 
 
@@ -38,12 +40,15 @@ def _stored_fields(states: States) -> Ints:
     return states.fields[:count].ravel()
 
 
-def predictors(names: Sequence[str]) -> list[tuple[int, int]]:
+@lru_cache(maxsize=256)
+def predictors(names: tuple[str, ...]) -> list[tuple[int, int]]:
     """For each column, the earlier one that it often equals, and another to divide that by."""
     return [_predictor(names, number) for number in range(len(names))]
 
 
 def _predictor(names: Sequence[str], number: int) -> tuple[int, int]:
+    if names[number].startswith(SUMMARY):
+        return _summary_predictor(names[:number], names[number].removeprefix(SUMMARY)), _NO_COLUMN
     family = RATE if names[number].startswith(RATE) else ""
     earlier = {
         name.removeprefix(RATE): position
@@ -56,6 +61,15 @@ def _predictor(names: Sequence[str], number: int) -> tuple[int, int]:
     if names[number] == family + "mean" and "sum" in earlier:
         return earlier["sum"], counts
     return min(earlier.values()), _NO_COLUMN
+
+
+def _summary_predictor(earlier: Sequence[str], name: str) -> int:
+    """The method of the same name, or else one that it equals in a bucket of one measure."""
+    if name in ("edge", "first", "last", "min", "max", "sum"):
+        alike = [name, "first", "last", "sum", "mean", "min", "max", SUMMARY + "first"]
+    else:
+        alike = [name, SUMMARY + "first_ms"] if name == "last_ms" else [name]
+    return next((earlier.index(each) for each in alike if each in earlier), _NO_COLUMN)
 
 
 class Page:

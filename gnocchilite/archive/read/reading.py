@@ -13,8 +13,8 @@ import numpy as np
 
 from gnocchilite import memory
 from gnocchilite.archive.read.fetcher import Fetcher, Touched
-from gnocchilite.archive.read.late import Rows
 from gnocchilite.archive.read.row_filter import key_ranges
+from gnocchilite.archive.read.rows import Rows
 from gnocchilite.archive.read.scan import Fetched, Scan, Selection
 from gnocchilite.archive.sack import Sack, Snapshot, Stores
 from gnocchilite.model.errors import Invalid
@@ -40,7 +40,7 @@ def require_within(points: int, max_points: int | None) -> None:
         raise Invalid(f"The query reads more than {max_points} points: ask for fewer metrics or less time")
 
 
-class _Haul(NamedTuple):
+class _SackPages(NamedTuple):
     """From one sack."""
 
     touched: Touched
@@ -67,14 +67,23 @@ class Reading:
         policy, step_ns = selection[:2]
         if policy.first_shape is None:
             return selection
-        versions = [policy, *{snapshot.manifest.fitted(policy) for snapshot in self.snapshots.values()}]
-        if any(step_ns not in each.granularities_ns for each in versions):
-            return selection._replace(stop_ns=selection.start_ns)
-        spans_ns = [span_ns for each in versions if (span_ns := each.retention_ns(step_ns))]
-        least = Definition(step_ns, min(spans_ns) // step_ns if spans_ns else None)
-        definitions = tuple(least if each.granularity_ns == step_ns else each for each in policy.definitions)
-        by_clock = any(each.expire_by_clock for each in versions)
-        return selection._replace(policy=replace(policy, definitions=definitions, expire_by_clock=by_clock))
+        shapes = {policy.shape, *(snapshot.manifest.shape_of(policy) for snapshot in self.snapshots.values())}
+        if len(shapes) == 1:
+            return selection
+        versions = [policy.with_shape(shape) for shape in shapes]
+        least = replace(
+            policy.shape,
+            expire_by_clock=any(each.expire_by_clock for each in versions),
+            raw_timespan_ns=min(each.raw_timespan_ns for each in versions),
+        )
+        if not selection.is_raw:
+            if any(step_ns not in each.granularities_ns for each in versions):
+                return selection._replace(stop_ns=selection.start_ns)
+            spans_ns = [span_ns for each in versions if (span_ns := each.retention_ns(step_ns))]
+            shortest = Definition(step_ns, min(spans_ns) // step_ns if spans_ns else None)
+            others = (each for each in least.definitions if each.granularity_ns != step_ns)
+            least = replace(least, definitions=(shortest, *others))
+        return selection._replace(policy=policy.with_shape(least))
 
     def read(self, selections: Sequence[Selection], max_points: int | None) -> list[SeriesSet]:
         """The retained buckets of each normalised selection."""
@@ -85,12 +94,14 @@ class Reading:
         scans = {Scan([selections[each] for each in same], self.now_ns): same for same in alike.values()}
         pieces: list[list[SeriesSet]] = [[] for _ in selections]
         points = 0
-        for keys, hauls in self._steps(list(scans), max_points):
+        for keys, of_sacks in self._steps(list(scans), max_points):
             before = points
             with memory.scope():
-                memory.reserve(_ROW_WORK_BYTES * sum(haul.rows for haul in hauls), "The query")
+                memory.reserve(_ROW_WORK_BYTES * sum(found.rows for found in of_sacks), "The query")
                 for scan, own in keys.items():
-                    decoded = scan.decode(own, [haul.fetched[scan] for haul in hauls if scan in haul.fetched])
+                    decoded = scan.decode(
+                        own, [found.fetched[scan] for found in of_sacks if scan in found.fetched]
+                    )
                     for position, buckets in zip(scans[scan], decoded, strict=True):
                         require_within(points := points + len(buckets), max_points)
                         pieces[position].append(SeriesSet.from_points(own, buckets))
@@ -103,44 +114,46 @@ class Reading:
 
     def _steps(
         self, scans: list[Scan], max_points: int | None
-    ) -> Iterator[tuple[dict[Scan, Ints], list[_Haul]]]:
+    ) -> Iterator[tuple[dict[Scan, Ints], list[_SackPages]]]:
         """Each scan's keys, and their pages: all at once if they hold few rows, or else a range at a time."""
         rows_at_once = min(max_points or MAX_TIME_NS, self.stores.tuning.chunk_cells // 2)
         keys = {scan: scan.keys for scan in scans}
-        hauls = self._fetch(keys, rows_at_once)
-        if all(haul.fetched for haul in hauls):
-            yield keys, hauls
+        of_sacks = self._fetch(keys, rows_at_once)
+        if all(found.fetched for found in of_sacks):
+            yield keys, of_sacks
             return
-        for step in key_ranges([pages for haul in hauls for pages in haul.touched], rows_at_once):
+        for step in key_ranges([pages for found in of_sacks for pages in found.touched], rows_at_once):
             keys = {scan: scan.keys[(scan.keys >= step.start) & (scan.keys < step.stop)] for scan in scans}
             keys = {scan: own for scan, own in keys.items() if len(own)}
             yield keys, self._fetch(keys, MAX_TIME_NS)
 
-    def _fetch(self, keys: dict[Scan, Ints], most_rows: int) -> list[_Haul]:
+    def _fetch(self, keys: dict[Scan, Ints], most_rows: int) -> list[_SackPages]:
         shares: dict[int, dict[Scan, Ints]] = defaultdict(dict)
         for scan, own in keys.items():
             for number, share in by_sack(own, self.stores.placement.layout.sacks):
                 shares[number][scan] = share
 
-        def fetch(number: int) -> _Haul:
+        def fetch(number: int) -> _SackPages:
             work = partial(self._fetch_sack, number, shares[number], most_rows // len(shares))
             return self._sacks[number].with_snapshot(work, self.snapshots[number].pointer)
 
         return self.stores.map_sacks(fetch, shares)
 
-    def _fetch_sack(self, number: int, shares: dict[Scan, Ints], most_rows: int, snapshot: Snapshot) -> _Haul:
+    def _fetch_sack(
+        self, number: int, shares: dict[Scan, Ints], most_rows: int, snapshot: Snapshot
+    ) -> _SackPages:
         self.snapshots[number], manifest = snapshot, snapshot.manifest
         fetcher, blocks = Fetcher(self.stores.store, self.stores.cache), self._sacks[number].blocks(manifest)
         requests = {scan: scan.requests(manifest, blocks, keys) for scan, keys in shares.items()}
         touched = fetcher.touched([request for each in requests.values() for request in each])
         every = [pages for each in touched for pages in each]
-        haul = _Haul(every, sum(index.rows_in(numbers) for index, numbers in every), {})
-        if haul.rows <= most_rows:
+        found = _SackPages(every, sum(index.rows_in(numbers) for index, numbers in every), {})
+        if found.rows <= most_rows:
             pages, rows = (
                 iter(fetcher.fetch(touched)),
                 Rows(fetcher, manifest, blocks, self.stores.tuning, self.now_ns),
             )
             for scan, keys in shares.items():
                 redone = scan.redone(rows, keys) if rows.late_runs else []
-                haul.fetched[scan] = Fetched([next(pages) for _ in requests[scan]], redone)
-        return haul
+                found.fetched[scan] = Fetched([next(pages) for _ in requests[scan]], redone)
+        return found

@@ -9,13 +9,14 @@ import numpy as np
 
 from gnocchilite.archive.format.manifest import Extent
 from gnocchilite.archive.format.objects import Index
-from gnocchilite.archive.format.pages import RAW, Page
+from gnocchilite.archive.format.pages import Page
 from gnocchilite.archive.states import States
+from gnocchilite.model.policies import RAW
 from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Mask, Table
-from gnocchilite.series.runs import locate, settled_order
+from gnocchilite.series.runs import locate, run_starts, settled_order
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class RowFilter:
     """The rows in [start_ns, stop_ns) of some sorted, distinct keys, or of a range of keys."""
 
@@ -89,11 +90,63 @@ class RowFilter:
         return States.settle([page.states[series] for page in pages if len(series := self.series_in(page))])
 
 
+class Spans(RowFilter):
+    """Ranges of time, each for one key, so that rows far apart are read without all that lies between."""
+
+    def __init__(self, keys: Ints, starts_ns: Ints, stops_ns: Ints) -> None:
+        """The three have an entry per span. Keys are sorted, and spans may overlap."""
+        start_ns, stop_ns = int(starts_ns.min(initial=MAX_TIME_NS)), int(stops_ns.max(initial=0))
+        self._keys = keys[run_starts(keys)]
+        super().__init__(self._keys, start_ns, stop_ns)
+        self.owners, self.starts_ns, self.stops_ns = keys, starts_ns, stops_ns
+        self._edges_ns = np.unique(np.concatenate([starts_ns, stops_ns]))
+        self._starts, self._stops = self._places(keys, starts_ns), self._places(keys, stops_ns)
+        order = self._starts.argsort()
+        self._rising_starts, self._reached = self._starts[order], np.maximum.accumulate(self._stops[order])
+
+    @staticmethod
+    def alike(keys: Ints, *spans_ns: tuple[int, int]) -> "Spans":
+        """The same spans for each key."""
+        starts_ns, stops_ns = np.array(spans_ns).T
+        return Spans(keys.repeat(len(spans_ns)), np.tile(starts_ns, len(keys)), np.tile(stops_ns, len(keys)))
+
+    def of(self, keys: Ints) -> "Spans":
+        own = locate(keys, self.owners)[1]
+        return Spans(self.owners[own], self.starts_ns[own], self.stops_ns[own])
+
+    def _places(self, keys: Ints, times_ns: Ints) -> Ints:
+        """One number for a key and a time, which sorts as the pair does against the spans' ends."""
+        places: Ints = self._keys.searchsorted(keys) * (len(self._edges_ns) + 1)
+        return places + self._edges_ns.searchsorted(times_ns, "right")
+
+    def are_met_by(self, rows: Table) -> Mask:
+        """For each span, whether it holds one of these sorted rows of its keys."""
+        places = self._places(rows.keys, rows.times_ns)
+        return places.searchsorted(self._starts) < places.searchsorted(self._stops)
+
+    def page_numbers(self, index: Index) -> list[int]:
+        def is_touched(page: int) -> bool:
+            first_key, last_key = index.first_keys[page], index.last_keys[page]
+            own = slice(self.owners.searchsorted(first_key), self.owners.searchsorted(last_key, "right"))
+            starts_before = self.starts_ns[own] <= index.last_ns[page]
+            return bool((starts_before & (self.stops_ns[own] > index.first_ns[page])).any())
+
+        return list(filter(is_touched, super().page_numbers(index)))
+
+    def _rows(self, page: Page, series: Ints, columns: Sequence[str]) -> Table:
+        rows = super()._rows(page, series, columns)
+        places = self._places(rows.keys, rows.times_ns)
+        span = self._rising_starts.searchsorted(places, "right") - 1
+        return rows[(span >= 0) & (places < self._reached[span])]
+
+
 def _settle(pieces: Sequence[Table], columns: Sequence[str]) -> Table:
     if not pieces:
         return Table.empty(columns)
     table = Table.concatenate(pieces)
-    return table if len(pieces) == 1 else table[settled_order(table.keys, table.times_ns, last_wins=True)]
+    if len(pieces) == 1:
+        return table
+    return table[settled_order(table.keys, table.times_ns, last_wins=True, values=table.columns.get(RAW))]
 
 
 def key_ranges(pages: Sequence[tuple[Index, list[int]]], rows_each: int) -> list[range]:

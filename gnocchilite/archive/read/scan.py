@@ -1,4 +1,4 @@
-"""From pages to buckets: blocks give the rolled past, and the kernel over raw points gives the rest."""
+"""From pages to a selection's rows: blocks give the rolled past, and segments give the rest."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -6,16 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnocchilite.archive.format.manifest import Extent, Kind, Loss, Manifest, Run, blocks_of
+from gnocchilite.archive.format.manifest import Extent, Kind, Loss, Manifest, Run, blocks_of, segments_of
 from gnocchilite.archive.format.pages import Page
-from gnocchilite.archive.raw import after_last_gap, as_points, between, buckets_of, overlaid
+from gnocchilite.archive.raw import (
+    after_last_gap,
+    as_points,
+    between,
+    buckets_of,
+    overlaid,
+    without_stand_ins,
+)
 from gnocchilite.archive.read.fetcher import Request
-from gnocchilite.archive.read.late import Rows
+from gnocchilite.archive.read.late import redone
 from gnocchilite.archive.read.row_filter import RowFilter
+from gnocchilite.archive.read.rows import Rows
 from gnocchilite.archive.states import States
-from gnocchilite.archive.windows import RESTING_NS, ceil_to, newest_until, retained_from
+from gnocchilite.archive.windows import ceil_to, newest_until, open_from, raw_retained_from, retained_from
 from gnocchilite.model.errors import Damaged
-from gnocchilite.model.policies import RATE, ArchivePolicy
+from gnocchilite.model.policies import RATE, RAW, RAW_NS, ArchivePolicy
 from gnocchilite.model.time import format_timestamp
 from gnocchilite.series.points import MAX_TIME_NS, NO_POINTS, Ints, Points, is_absent
 from gnocchilite.series.runs import floor_to, run_starts, settled_order, spread
@@ -31,6 +39,15 @@ class Selection(NamedTuple):
     start_ns: int = 0
     stop_ns: int = MAX_TIME_NS
 
+    @staticmethod
+    def raw(policy: ArchivePolicy, keys: Ints, start_ns: int = 0, stop_ns: int = MAX_TIME_NS) -> "Selection":
+        """The measures as they were sent, with any staleness markers."""
+        return Selection(policy, RAW_NS, RAW, keys, start_ns, stop_ns)
+
+    @property
+    def is_raw(self) -> bool:
+        return self.policy.is_raw(self.granularity_ns)
+
     def normalised(self) -> "Selection":
         """With sorted, distinct keys, and with both ends on edges of buckets that can be stored."""
         policy, step_ns, method, keys, start_ns, stop_ns = self
@@ -41,7 +58,9 @@ class Selection(NamedTuple):
         return Selection(policy, step_ns, method, keys, start_ns, stop_ns)
 
     def sure_from_ns(self, now_ns: int) -> int:
-        """No bucket from this time on has expired, whatever its metric's newest point."""
+        """No row from this time on has expired, whatever its metric's newest point."""
+        if self.is_raw:
+            return max(0, now_ns - self.policy.raw_timespan_ns, self.policy.raw_since_ns)
         retention_ns = self.policy.retention_ns(self.granularity_ns) or MAX_TIME_NS
         return max(0, (now_ns // self.granularity_ns + 1) * self.granularity_ns - retention_ns)
 
@@ -66,18 +85,16 @@ class Scan:
         )
 
     def requests(self, manifest: Manifest, blocks: Sequence[Run], keys: Ints) -> list[Request]:
-        """For one sack's share of the keys: the pages of states, of raw points, then of each selection."""
+        """For one sack's keys: the pages of states, of older and of fresh segments, then of blocks."""
         for loss in manifest.losses:
             for selection in self._selections:
                 _refuse_if_lost(selection._replace(keys=keys), loss)
         raw = RowFilter(keys, *self._raw_range)
         return [
             Request(self._runs_with_states(manifest, raw), RowFilter(keys)),
-            Request(manifest.segments, raw),
-            *(
-                Request(blocks_of(blocks, policy.id, step_ns), RowFilter(keys, start_ns, stop_ns))
-                for policy, step_ns, _, _, start_ns, stop_ns in self._selections
-            ),
+            Request(segments_of(manifest, Kind.COLD, Kind.KEPT), raw),
+            Request(segments_of(manifest, Kind.FRESH), raw),
+            *(_block_request(selection, blocks, keys) for selection in self._selections),
         ]
 
     def _runs_with_states(self, manifest: Manifest, raw: RowFilter) -> Sequence[Run]:
@@ -93,46 +110,79 @@ class Scan:
         suspects = np.unique(rows.points(rows.late_runs, RowFilter(keys, *self._raw_range)).keys)
         if not len(suspects):
             return []
-        states, redone = rows.states(suspects), []
+        states, found = rows.states(suspects), []
         late = rows.late(states)
         for policy, step_ns, method, _, start_ns, stop_ns in self._selections:
             own = late.where(between(late, keys, 0 if method.startswith(RATE) else start_ns, stop_ns))
-            tables = rows.redone(policy, states, own, {step_ns: [method]})
+            tables = redone(rows, policy, states, own, {} if policy.is_raw(step_ns) else {step_ns: [method]})
             points = Points.concatenate([as_points(table) for _, table in tables])
-            redone.append(points.where(between(points, keys, start_ns, stop_ns)))
-        return redone
+            found.append(points.where(between(points, keys, start_ns, stop_ns)))
+        return found
 
     def decode(self, keys: Ints, of_sacks: Sequence[Fetched]) -> Iterator[Points]:
         """Each selection's retained buckets, for some of the keys."""
         by_request = zip(*(each.pages for each in of_sacks), strict=True)
-        state_pages, segment_pages, *block_pages = (list(chain(*pages)) for pages in by_request)
-        raw = as_points(RowFilter(keys, *self._raw_range).points(segment_pages))
+        state_pages, kept_pages, fresh_pages, *block_pages = (list(chain(*pages)) for pages in by_request)
         states = RowFilter(keys).states(state_pages).of(keys) if state_pages else None
-        if states and self._may_expire:
-            self._note_arrivals(states, raw)
-        raw = after_last_gap(raw)
+        raw, newest_ns = NO_POINTS, None
+        if not all(selection.is_raw for selection in self._selections):
+            raw = as_points(RowFilter(keys, *self._raw_range).points(kept_pages + fresh_pages))
+            newest_ns = self._with_arrivals(states, raw) if states and self._may_expire else None
+            raw = after_last_gap(raw)
         for number, selection in enumerate(self._selections):
             policy, step_ns, method, _, start_ns, stop_ns = selection
+            if selection.is_raw:
+                layers = block_pages[number], kept_pages, fresh_pages
+                yield self._from_measures(selection._replace(keys=keys), layers, states)
+                continue
             points = _unrolled(selection, raw, states)
             if block_pages[number]:
                 rolled = (
                     RowFilter(keys, start_ns, stop_ns).buckets(block_pages[number], [method]).points(method)
                 )
                 points = _followed_by(rolled, points)
-            if redone := [each.redone[number] for each in of_sacks if each.redone]:
-                points = overlaid(points, *redone)
+            if changed := [each.redone[number] for each in of_sacks if each.redone]:
+                points = overlaid(points, *changed)
                 points = points.where(~is_absent(points.values))
-            if states and self._may_expire:
-                from_ns = retained_from(states.newest_ns, policy, step_ns, self._now_ns)
+            if newest_ns is not None:
+                from_ns = retained_from(newest_ns, policy, step_ns, self._now_ns)
                 if from_ns.max() > start_ns:
                     points = points.where(points.times_ns >= spread(keys, from_ns, points.keys))
             yield points
 
-    def _note_arrivals(self, states: States, raw: Points) -> None:
+    def _from_measures(
+        self, selection: Selection, layers: Sequence[Sequence[Page]], states: States | None
+    ) -> Points:
+        """`layers` are the pages of blocks, of older segments, and of fresh ones."""
+        policy, step_ns, method, keys, start_ns, stop_ns = selection
+        row_filter = _block_request(selection, (), keys).row_filter
+        rolled, kept, fresh = (as_points(row_filter.points(pages)) for pages in layers)
+        from_ns: Ints | int = start_ns
+        if states:
+            # Blocks have the earlier ones, and a cold segment may not know of a late correction to them.
+            kept = kept.where(between(kept, keys, open_from(states.rolled_ns, policy), MAX_TIME_NS))
+            if self._may_expire:
+                from_ns = np.maximum(raw_retained_from(states, policy, self._now_ns), start_ns)
+        points = overlaid(rolled, kept, fresh)
+        if step_ns == RAW_NS:
+            return without_stand_ins(points.where(between(points, keys, from_ns, stop_ns)))
+        points = after_last_gap(points)
+        due = between(points, keys, from_ns, stop_ns)
+        return next((table.points(method) for table in buckets_of(points, due, step_ns, [method])), NO_POINTS)
+
+    def _with_arrivals(self, states: States, raw: Points) -> Ints:
         """A point from the future counts once its time has come, whether or not a pass has seen that."""
-        starts = run_starts(raw.keys)
-        series, newest_ns = states.keys.searchsorted(raw.keys[starts]), states.newest_ns
+        starts, newest_ns = run_starts(raw.keys), states.newest_ns.copy()
+        series = states.keys.searchsorted(raw.keys[starts])
         newest_ns[series] = np.maximum(newest_ns[series], newest_until(raw.times_ns, starts, self._now_ns))
+        return newest_ns
+
+
+def _block_request(selection: Selection, blocks: Sequence[Run], keys: Ints) -> Request:
+    policy, step_ns, method, _, start_ns, stop_ns = selection
+    if policy.is_raw(step_ns):
+        step_ns, start_ns = RAW_NS, 0 if method.startswith(RATE) else start_ns
+    return Request(blocks_of(blocks, policy.id, step_ns), RowFilter(keys, start_ns, stop_ns))
 
 
 def _unrolled(selection: Selection, raw: Points, states: States | None) -> Points:
@@ -158,7 +208,7 @@ def _followed_by(rolled: Points, unrolled: Points) -> Points:
 def _refuse_if_lost(selection: Selection, loss: Loss) -> None:
     policy, step_ns, method, keys, start_ns, stop_ns = selection
     header, lost = loss.header, loss.extent
-    is_raw = header.granularity_ns <= RESTING_NS
+    is_raw = header.granularity_ns <= RAW_NS
     if header.policy_id not in (0, policy.id) or not (is_raw or header.granularity_ns == step_ns):
         return
     # The difference that follows a lost point is wrong too, and the next point may come at any time.

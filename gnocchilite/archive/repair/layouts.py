@@ -109,7 +109,9 @@ class Layouts:
         manifests = [self._archive.sack(number).snapshot(before[number]).manifest for number in before]
         lacks_states = any(manifest.lacks_states for manifest in manifests)
         shapes = {id: shape for manifest in manifests for id, shape in manifest.shapes.items()}
-        common = Manifest(lacks_states=lacks_states, shapes=shapes)
+        bounds_ns = [manifest.newest_ns for manifest in manifests if manifest.segments]
+        newest_ns = None if None in bounds_ns else max(filter(None, bounds_ns), default=0)
+        common = Manifest(lacks_states=lacks_states, newest_ns=newest_ns, shapes=shapes)
         return {
             target.number: _write_manifest(target, start, runs[target.number], common) for target in targets
         }

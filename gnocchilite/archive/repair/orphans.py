@@ -10,11 +10,10 @@ from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
 from gnocchilite.archive.read.fetcher import Fetcher, Request
 from gnocchilite.archive.states import States
 from gnocchilite.archive.upkeep.rewrite import ALL_KEYS
-from gnocchilite.archive.windows import RESTING_NS
 from gnocchilite.incoming.batch import Measures, check_batch, decode_batches, split_into_batches
 from gnocchilite.model.errors import Damaged
 from gnocchilite.model.metrics import Metric
-from gnocchilite.model.policies import METHODS, ArchivePolicy, Definition
+from gnocchilite.model.policies import METHODS, RAW_NS, ArchivePolicy, Definition
 from gnocchilite.model.time import SECOND_NS
 from gnocchilite.storage import Range
 
@@ -46,7 +45,7 @@ class Orphans:
             return []
         sacks = map(self._archive.sack, range(self._archive.layout.sacks))
         blocks = [run for sack in sacks for run in sack.blocks(sack.snapshot(sack.pointer()).manifest)]
-        blocks = [run for run in blocks if run.header.granularity_ns != RESTING_NS]
+        blocks = [run for run in blocks if run.header.granularity_ns != RAW_NS]
         for policy_id in sorted(missing):
             policy = self._inferred(policy_id, [run for run in blocks if run.header.policy_id == policy_id])
             self._indexer.policies.recover(policy)

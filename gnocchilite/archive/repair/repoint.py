@@ -65,6 +65,7 @@ def repoint(sack: Sack) -> None:
         taken=known.taken,
         states_version=base.version + 1,
         lacks_states=known.lacks_states,
+        newest_ns=manifest.newest_ns if manifest and blocks is not None else None,
         # An older shape may have a shorter retention, by which a refit would drop buckets.
         shapes=manifest.shapes if manifest else {id: policy.shape for id, policy in policies.items()},
     )

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from gnocchilite import _core
 from gnocchilite.archive.format.manifest import Kind, Loss, Part, Run, RunHeader, loses_states
 from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
-from gnocchilite.archive.format.pages import RAW, Page, column_order
-from gnocchilite.archive.read.late import RESTING_COLUMN
+from gnocchilite.archive.format.pages import Page, column_order
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.upkeep.rewrite import Rewrite
-from gnocchilite.archive.windows import RESTING_NS, policy_of
+from gnocchilite.archive.windows import policy_of
 from gnocchilite.model.errors import Damaged
+from gnocchilite.model.policies import RAW, RAW_NS
 from gnocchilite.storage import Range
 
 _HEADER_BYTES = 2048  # enough for the header of a page with every method
@@ -62,8 +62,8 @@ def _walk_pages(rewrite: Rewrite, run: Run, part: Part) -> tuple[tuple[Part, ...
 
 
 def _usual_columns(rewrite: Rewrite, header: RunHeader) -> tuple[str, ...]:
-    if header.granularity_ns <= RESTING_NS:
-        return (RESTING_COLUMN if header.granularity_ns else RAW,)
+    if header.granularity_ns <= RAW_NS:
+        return (RAW,)
     return column_order(policy_of(rewrite.policies, header.policy_id).methods_at(header.granularity_ns))
 
 

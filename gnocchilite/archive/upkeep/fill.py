@@ -1,47 +1,147 @@
-"""Compute the buckets that a policy has and another had not, from the raw points that are left."""
+"""Compute the buckets that a metric gains: from its measures, and before them from its other buckets."""
+
+from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
 from gnocchilite.archive.format.manifest import Kind
-from gnocchilite.archive.raw import after_last_gap, as_table, between, needed, of_keys, with_every_key
+from gnocchilite.archive.raw import (
+    after_last_gap,
+    among,
+    as_table,
+    between,
+    first_times,
+    needed,
+    with_every_key,
+)
+from gnocchilite.archive.read.row_filter import RowFilter, Spans
 from gnocchilite.archive.states import States
 from gnocchilite.archive.upkeep.rewrite import Rewrite
-from gnocchilite.archive.windows import ceil_to, open_from, raw_granularity, retained_from, stored_from
-from gnocchilite.model.policies import ArchivePolicy
-from gnocchilite.series.points import MAX_TIME_NS, Ints
-from gnocchilite.series.prometheus import is_stale
-from gnocchilite.series.runs import floor_to
+from gnocchilite.archive.windows import ceil_to, if_any_before, open_from, raw_since, retained_from
+from gnocchilite.model.policies import RAW_NS, ArchivePolicy
+from gnocchilite.series.derive import derive
+from gnocchilite.series.points import ABSENT, Ints, Table, is_absent
+from gnocchilite.series.runs import floor_to, settled_order
 
-_ALL_TIME = [(0, MAX_TIME_NS)]
+_DERIVED, _HOLES = -1, -2  # layers beside that of the buckets from raw points
 
 
-def fill(rewrite: Rewrite, old: ArchivePolicy, new: ArchivePolicy, states: States) -> None:
+class Fill:
     """For metrics that were under `old`, which may be an earlier shape of `new`."""
-    for some in rewrite.rows.in_steps(old, states, _ALL_TIME):
-        raw, keys = after_last_gap(rewrite.rows.raw(old, some, _ALL_TIME)), some.keys
-        complete_ns = rewrite.raw_from(some, old)
-        raw = raw[needed(raw, keys, complete_ns) & between(raw, keys, 0, some.rolled_ns)]
-        if not new.keeps_markers:
-            raw = raw.where(~is_stale(raw.values))
-        some.set_raw_from(complete_ns)
-        some.policy_ids[:] = new.id
-        for step_ns in new.granularities_ns:
-            from_ns = np.maximum(
-                ceil_to(complete_ns, step_ns), stored_from(some, new, step_ns, rewrite.now_ns)
-            )
-            until_ns = _lacking_until(some, old, new, step_ns, rewrite.now_ns)
-            rewrite.write_buckets(new, step_ns, raw, between(raw, keys, from_ns, until_ns))
-        open_ns = open_from(some.rolled_ns, new)
-        if (old.id, raw_granularity(old)) != (new.id, raw_granularity(new)):
-            rewrite.write_resting(new, of_keys(raw, keys[complete_ns < open_ns]))
-        # A coarser bucket is open for longer, and reads take an open bucket's points from segments.
-        held = raw[needed(raw, keys, open_ns)]
-        rewrite.writer(Kind.COLD).add(as_table(with_every_key(held, keys)), some)
+
+    def __init__(self, rewrite: Rewrite, old: ArchivePolicy, new: ArchivePolicy, states: States) -> None:
+        self._rewrite, self._rows, self._old, self._new = rewrite, rewrite.rows, old, new
+        self._states = states
+        # Expired raw points may still be stored, but nothing is filled from them.
+        self.raw_from_ns = if_any_before(states, self._rows.raw_retained_from(states, old))
+
+    def write(self) -> int:
+        """Returns what the new policy's `raw_since_ns` must be at least."""
+        rewrite, new, states = self._rewrite, self._new, self._states
+        stored_ns = if_any_before(states, rewrite.raw_stored_from(states, self._old))
+        for step_ns in new.stored_granularities_ns:
+            for table in self.from_buckets(step_ns):
+                rewrite.writer(Kind.BLOCK, new.id, step_ns, _DERIVED).add(table)
+            self._write_from_measures(step_ns)
+            self._write_holes(step_ns, stored_ns)
+        states.set_raw_from(stored_ns)
+        np.maximum(states.expired_ns, self.raw_from_ns, out=states.expired_ns)
+        states.policy_ids[:] = new.id
+        states.revise()
+        self._write_states()
+        return raw_since(states, new)
+
+    def retained_from(self, policy: ArchivePolicy, step_ns: int) -> Ints:
+        return retained_from(self._states.newest_ns, policy, step_ns, self._rewrite.now_ns)
+
+    def _lacking_until(self, step_ns: int) -> Ints:
+        """The end of the rolled buckets for which the blocks lack a row or a method."""
+        old, new, rolled_ns = self._old, self._new, floor_to(self._states.rolled_ns, step_ns)
+        is_stored = old.id == new.id and step_ns in old.stored_granularities_ns
+        if is_stored and old.methods_at(step_ns) >= new.methods_at(step_ns):
+            return np.minimum(rolled_ns, self.retained_from(old, step_ns))
+        return rolled_ns
+
+    def _write_from_measures(self, step_ns: int) -> None:
+        old, new, keys = self._old, self._new, self._states.keys
+        from_ns = np.maximum(ceil_to(self.raw_from_ns, step_ns), self.retained_from(new, step_ns))
+        until_ns = self._lacking_until(step_ns)
+        lacking = self._states[from_ns < until_ns]
+        for some, start_ns, stop_ns in self._rows.in_pieces(
+            self._rows.blocks_of(old, RAW_NS), lacking, step_ns, 2
+        ):
+            own = keys.searchsorted(some.keys)
+            starts_ns, stops_ns = from_ns[own].clip(start_ns, stop_ns), until_ns[own].clip(start_ns, stop_ns)
+            spans = Spans(some.keys, starts_ns, stops_ns)
+            raw = after_last_gap(self._rows.raw(old, some, spans, with_neighbours=new.has_rate))
+            self._rewrite.write_buckets(new, step_ns, raw, between(raw, some.keys, starts_ns, stops_ns))
+
+    def from_buckets(self, step_ns: int) -> Iterator[Table]:
+        """The buckets from before the measures. A row keeps what it had, since it replaces the old one."""
+        old, rows, keys = self._old, self._rows, self._states.keys
+        methods, from_ns = self._new.methods_at(step_ns), self.retained_from(self._new, step_ns)
+        until_ns = np.minimum(ceil_to(self.raw_from_ns, step_ns), self._lacking_until(step_ns))
+        if not len(lacking := self._states[from_ns < until_ns]):
+            return
+        sources = {
+            each_ns: np.maximum(from_ns, self._unbroken_from(each_ns, step_ns))
+            for each_ns in reversed(old.stored_granularities_ns)
+            if step_ns % each_ns == 0
+        }
+        runs = [run for each_ns in sources for run in rows.blocks_of(old, each_ns)]
+        for some, start_ns, stop_ns in (
+            rows.in_pieces(runs, lacking, step_ns, 2 * len(methods)) if runs else ()
+        ):
+            row_filter = RowFilter(some.keys, start_ns, min(stop_ns, int(until_ns.max())))
+            found, cells_before = [], 0
+            for each_ns, unbroken_ns in sources.items():
+                table = rows.table(rows.blocks_of(old, each_ns), row_filter, sorted(old.methods_at(each_ns)))
+                table = table[between(table, keys, unbroken_ns, until_ns)]
+                found.append(derive(table, step_ns, methods))
+                cells_before += _cells(table) if (old.id, each_ns) == (self._new.id, step_ns) else 0
+            if _cells(table := reduce(_completed, found)) > cells_before:
+                yield table
+
+    def _unbroken_from(self, finer_ns: int, step_ns: int) -> Ints:
+        """From where the finer archive has all of each coarse bucket. It may be younger than its metric."""
+        states, from_ns = self._states, self.retained_from(self._old, finer_ns)
+        if finer_ns == step_ns:
+            return from_ns
+        early = self._rows.after(
+            self._rows.blocks_of(self._old, finer_ns), states.keys, from_ns, [], finer_ns
+        )
+        return ceil_to(if_any_before(states, first_times(early, states.keys)), step_ns)
+
+    def _write_holes(self, step_ns: int, stored_ns: Ints) -> None:
+        """An open bucket that lacks raw points gets an empty row, so that no coarser one overlooks it."""
+        open_ns = floor_to(self._states.rolled_ns, step_ns)
+        if (lacks := open_ns < stored_ns).any():
+            columns = dict.fromkeys(self._new.methods_at(step_ns), np.full(np.count_nonzero(lacks), ABSENT))
+            holes = Table(self._states.keys[lacks], open_ns[lacks], columns)
+            self._rewrite.writer(Kind.BLOCK, self._new.id, step_ns, _HOLES).add(holes)
+
+    def _write_states(self) -> None:
+        """A coarser bucket is open for longer, and reads take an open bucket's points from segments."""
+        states = self._states
+        spans = Spans(states.keys, open_from(states.rolled_ns, self._new), states.rolled_ns)
+        for some in self._rows.in_steps(self._old, states, spans):
+            raw = self._rows.raw(self._old, some, spans.of(some.keys), with_neighbours=True)
+            raw = raw[needed(raw, some.keys, open_from(some.rolled_ns, self._new))]
+            held = raw[between(raw, some.keys, 0, some.rolled_ns)]
+            self._rewrite.writer(Kind.COLD).add(as_table(with_every_key(held, some.keys)), some)
 
 
-def _lacking_until(states: States, old: ArchivePolicy, new: ArchivePolicy, step_ns: int, now_ns: int) -> Ints:
-    """The end of the rolled buckets for which `old` lacks a row or a method."""
-    rolled_ns = floor_to(states.rolled_ns, step_ns)
-    if step_ns in old.granularities_ns and old.methods_at(step_ns) >= new.methods_at(step_ns):
-        return np.minimum(rolled_ns, retained_from(states.newest_ns, old, step_ns, now_ns))
-    return rolled_ns
+def _cells(table: Table) -> int:
+    return sum(int(np.count_nonzero(~is_absent(values))) for values in table.columns.values())
+
+
+def _completed(table: Table, other: Table) -> Table:
+    """With the other's rows and values where it has none."""
+    own, theirs = among(table, other).nonzero()[0], among(other, table)
+    columns = {}
+    for name, values in table.columns.items():
+        columns[name] = values.copy()
+        columns[name][own] = np.where(is_absent(values[own]), other.columns[name][theirs], values[own])
+    joined = Table.concatenate([Table(table.keys, table.times_ns, columns), other[~theirs]])
+    return joined[settled_order(joined.keys, joined.times_ns, last_wins=True)]

@@ -1,13 +1,13 @@
 """Merge runs in tiers, so that a read meets few of them and a row is rewritten only a few times."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from gnocchilite.archive.format.manifest import Kind, Manifest, Run, segments_of
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.tuning import Tuning
 from gnocchilite.archive.upkeep.rewrite import Rewrite
-from gnocchilite.archive.windows import RESTING_NS
 
 
 def merge(sack: Sack, base: Snapshot) -> bool:
@@ -29,25 +29,26 @@ def merge_neglected(sack: Sack, base: Snapshot) -> bool:
 
 
 def due_merge(sack: Sack, manifest: Manifest) -> Sequence[Run]:
-    families = _families([*manifest.segments, *sack.blocks(manifest)])
+    families = _families([*manifest.segments, *sack.blocks(manifest)], sack.stores.tuning)
     return next(filter(None, (_due(runs, sack.stores.tuning) for runs in families)), ())
 
 
-def _families(runs: Iterable[Run]) -> Iterable[list[Run]]:
+def _families(runs: Iterable[Run], tuning: Tuning) -> Iterator[list[Run]]:
+    """Neighbours that may be merged. A final block parts them, until expiry has shrunk it."""
     families = defaultdict(list)
     for run in runs:
         families[run.header.kind, run.header.policy_id, run.header.granularity_ns].append(run)
-    return families.values()
+    for family in families.values():
+        for is_final, neighbours in groupby(family, lambda run: _is_final(run, tuning)):
+            if not is_final:
+                yield list(neighbours)
 
 
 def _due(runs: Sequence[Run], tuning: Tuning) -> Sequence[Run]:
     """The newest runs, back to the oldest that is small beside all that follow it."""
     due: Sequence[Run] = ()
-    newer_rows = 0
-    fan_in = tuning.resting_fan_in if runs[0].header.granularity_ns == RESTING_NS else tuning.merge_fan_in
+    newer_rows, fan_in = 0, tuning.merge_fan_in
     for count, run in enumerate(reversed(runs), start=1):
-        if _is_final(run, tuning):
-            break
         rows = max(run.rows, tuning.merge_small_rows)
         if count >= fan_in and rows * (fan_in - 2) < newer_rows:
             due = runs[-count:]
@@ -57,5 +58,4 @@ def _due(runs: Sequence[Run], tuning: Tuning) -> Sequence[Run]:
 
 def _is_final(run: Run, tuning: Tuning) -> bool:
     long_rows = max(tuning.long_block_rows, tuning.long_block_rows_per_series * run.series)
-    # Resting points die as the back window moves on, and only a merge takes the last of them.
-    return run.header.granularity_ns > RESTING_NS and run.rows >= min(long_rows, tuning.huge_block_rows)
+    return run.header.kind is Kind.BLOCK and run.rows >= min(long_rows, tuning.huge_block_rows)

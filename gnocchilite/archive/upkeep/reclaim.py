@@ -1,15 +1,17 @@
-"""Give back the space of expired buckets and deleted metrics. Reads leave both out long before."""
+"""Give back the space of expired rows and deleted metrics. Reads leave both out long before."""
 
 import numpy as np
 
 from gnocchilite.archive.format.manifest import Kind, Part, Run
+from gnocchilite.archive.format.objects import Index
 from gnocchilite.archive.raw import between
 from gnocchilite.archive.read.fetcher import Request
 from gnocchilite.archive.read.row_filter import RowFilter
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.upkeep.rewrite import ALL_KEYS, Rewrite
-from gnocchilite.archive.windows import RESTING_NS, policy_of, stored_from
-from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints
+from gnocchilite.archive.windows import policy_of, stored_from
+from gnocchilite.model.policies import RAW_NS
+from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Mask
 from gnocchilite.series.runs import locate
 
 _DEAD_SHARE = 1 / 3
@@ -45,7 +47,7 @@ def _mostly_dead(rewrite: Rewrite, runs: list[Run], deleted: Ints) -> set[str]:
     states = rewrite.states(np.unique(np.concatenate([NO_INTS, *sampled])))
     names = set()
     for index in indexes:
-        (keys, times_ns), header = index.sample, index.header
+        keys, header = index.sample[0], index.header
         own, from_ns = states.of(keys), np.zeros(len(keys), np.int64)
         dead = locate(deleted, keys)[1]
         if header.kind is Kind.BLOCK:
@@ -53,12 +55,17 @@ def _mostly_dead(rewrite: Rewrite, runs: list[Run], deleted: Ints) -> set[str]:
             from_ns = stored_from(own, policy, header.granularity_ns, rewrite.now_ns)
         elif by_clock:
             from_ns = rewrite.expired_until(own)
-        share = np.mean(dead | (times_ns.clip(0) < from_ns))
-        if header.granularity_ns <= RESTING_NS:  # each series keeps one of its dead raw points
-            share = max(share - index.series.sum() / index.rows.sum(), dead.mean())
-        if share >= _DEAD_SHARE:
+        if is_mostly_dead(index, from_ns, dead):
             names.add(index.name)
     return names
+
+
+def is_mostly_dead(index: Index, from_ns: Ints, is_deleted: Mask | bool = False) -> bool:
+    """For each row of the index's sample: the time before which it is dead, and whether its metric is."""
+    share = np.mean(is_deleted | (index.sample[1].clip(0) < from_ns))
+    if index.header.granularity_ns <= RAW_NS:  # each series keeps one of its dead raw points
+        share = max(share - index.series.sum() / index.rows.sum(), np.mean(is_deleted))
+    return bool(share >= _DEAD_SHARE)
 
 
 def expired_keys(sack: Sack, among: Ints | None, base: Snapshot) -> Ints:

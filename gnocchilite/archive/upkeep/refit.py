@@ -1,6 +1,5 @@
 """Fit a sack to a policy that has changed. Until then, the sack goes by the policy's earlier shape."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -9,18 +8,18 @@ import msgspec
 from gnocchilite.archive.format.manifest import Kind, Manifest, Part, Run, segments_of
 from gnocchilite.archive.format.objects import Draft
 from gnocchilite.archive.sack import Sack, Snapshot
-from gnocchilite.archive.upkeep.fill import fill
+from gnocchilite.archive.upkeep.fill import Fill
 from gnocchilite.archive.upkeep.rewrite import Rewrite, Work
 from gnocchilite.archive.upkeep.roll import roll
-from gnocchilite.model.policies import ArchivePolicy, Definition, Shape
-from gnocchilite.series.points import MAX_TIME_NS
+from gnocchilite.indexer.metrics.policies import raise_raw_since
+from gnocchilite.model.policies import ArchivePolicy, Shape
 
 
 def due_refit(sack: Sack, manifest: Manifest) -> Work | None:
     for policy in sack.stores.indexer.policies.by_id().values():
-        fitted = manifest.shape_of(policy)
-        shape = next((each for each in _steps(fitted, policy.shape) if each != fitted), None)
-        if shape and (policy.first_shape or manifest.segments):
+        if policy.first_shape is None or (fitted := manifest.shape_of(policy)) == policy.shape:
+            continue
+        if (shape := _widened(fitted, policy.shape)) != fitted:
             old, new = policy.with_shape(fitted), policy.with_shape(shape)
             blocks = [run for run in sack.blocks(manifest) if run.header.policy_id == policy.id]
             rows = 0 if _only_shortens(old, new) else sum(run.rows for run in (*blocks, *manifest.segments))
@@ -28,69 +27,59 @@ def due_refit(sack: Sack, manifest: Manifest) -> Work | None:
     return None
 
 
-def _steps(old: Shape, new: Shape) -> Iterator[Shape]:
-    """First what is added, while the raw points are there, and then any longer retention.
-
-    Nothing is taken away, as it would be by the policy of a restored backup.
-    """
-
-    def with_definitions(definitions: list[Definition]) -> Shape:
-        latest = {each.granularity_ns: each for each in definitions}
-        finest_first = tuple(latest[step_ns] for step_ns in sorted(latest))
-        return replace(new, definitions=finest_first, methods=old.methods | new.methods)
-
-    both = [*old.definitions, *new.definitions]
-    longest_first = sorted(both, key=lambda each: -(each.points or MAX_TIME_NS))
-    yield replace(with_definitions(longest_first), expire_by_clock=old.expire_by_clock or new.expire_by_clock)
-    yield with_definitions(both)
-
-
-def _kept_ns(policy: ArchivePolicy, step_ns: int) -> int:
-    return policy.retention_ns(step_ns) or MAX_TIME_NS
+def _widened(old: Shape, new: Shape) -> Shape:
+    """No granularity or method is taken away, as it would be by the policy of a restored backup."""
+    latest = {each.granularity_ns: each for each in (*old.definitions, *new.definitions)}
+    finest_first = tuple(latest[step_ns] for step_ns in sorted(latest))
+    return replace(new, definitions=finest_first, methods=old.methods | new.methods)
 
 
 def _lengthened(old: ArchivePolicy, new: ArchivePolicy) -> list[int]:
     """The granularities in which something that has expired would be retained."""
     leaves_the_clock = old.expire_by_clock and not new.expire_by_clock
     return [
-        each for each in old.granularities_ns if leaves_the_clock or _kept_ns(new, each) > _kept_ns(old, each)
+        step_ns
+        for step_ns in old.stored_granularities_ns
+        if leaves_the_clock or new.kept_ns(step_ns) > old.kept_ns(step_ns)
     ]
 
 
 def _only_shortens(old: ArchivePolicy, new: ArchivePolicy) -> bool:
-    before, after = (
-        {each: policy.methods_at(each) for each in policy.granularities_ns} for policy in (old, new)
-    )
-    return before == after and not _lengthened(old, new)
+    if new.reaches_further_than(old) or _lengthened(old, new):
+        return False
+    return all(new.methods_at(each) <= old.methods_at(each) for each in old.stored_granularities_ns)
 
 
 def _refit(old: ArchivePolicy, new: ArchivePolicy, sack: Sack, base: Snapshot) -> bool:
-    if _lengthened(old, new) and segments_of(base.manifest, Kind.FRESH):
-        # Or what comes back would depend on when the last roll was.
+    if not _only_shortens(old, new) and segments_of(base.manifest, Kind.FRESH):
+        # Roll first: otherwise what a longer retention brings back would depend on when the last roll was.
         if not roll(sack, base):
             return False
         base = sack.snapshot(sack.pointer())
-    return base.manifest.shape_of(old) == old.shape and _Refit(sack, base).run(old, new)
+    return base.manifest.shape_of(old) == old.fitted_shape and _Refit(sack, base).run(old, new)
 
 
 class _Refit(Rewrite):
     def run(self, old: ArchivePolicy, new: ArchivePolicy) -> bool:
         blocks = [run for step_ns in _lengthened(old, new) for run in self.rows.blocks_of(old, step_ns)]
         trimmed = [self._trimmed(old, run) for run in blocks]
+        since_ns, shape = 0, new.shape
         for states in () if _only_shortens(old, new) else self.all_states():
             # The others have every point that they ever had in a segment.
-            has_lost_points = (states.rolled_ns > 0) | old.expire_by_clock
-            fill(self, old, new, states[(states.policy_ids == old.id) & has_lost_points])
+            has_rolled = (states.rolled_ns > 0) | old.expire_by_clock
+            if len(own := states[(states.policy_ids == old.id) & has_rolled]):
+                since_ns = max(since_ns, Fill(self, old, new, own).write())
 
         def amend(_: Snapshot, manifest: Manifest) -> tuple[Manifest, Draft | None]:
-            return msgspec.structs.replace(manifest, shapes=manifest.shapes | {new.id: new.shape}), None
+            return msgspec.structs.replace(manifest, shapes=manifest.shapes | {new.id: shape}), None
 
-        return self.commit(blocks, [*trimmed, *self.written()], amend)
+        also = partial(raise_raw_since, times_ns={new.id: since_ns})
+        return self.commit(blocks, [*trimmed, *self.written()], amend, also)
 
     def _trimmed(self, old: ArchivePolicy, run: Run) -> Run:
         """Without any expired row."""
         step_ns = run.header.granularity_ns
-        sure_from_ns = self.sack.stores.clock() - _kept_ns(old, step_ns) + step_ns
+        sure_from_ns = self.sack.stores.clock() - old.kept_ns(step_ns) + step_ns
         parts: list[Part] = []
         for part in run.parts:
             may_expire = part.extent.first_ns < sure_from_ns

@@ -10,13 +10,12 @@ import numpy as np
 from gnocchilite.archive.format.manifest import Kind, Loss, Run, RunHeader, closed_since
 from gnocchilite.archive.raw import as_table, between, buckets_of, needed
 from gnocchilite.archive.read.fetcher import Cache, Fetcher, Request
-from gnocchilite.archive.read.late import RESTING_COLUMN, Rows, lost_until
 from gnocchilite.archive.read.lookup import whole_states
 from gnocchilite.archive.read.row_filter import RowFilter, key_ranges, pieces
+from gnocchilite.archive.read.rows import Rows, lost_until
 from gnocchilite.archive.sack import Amendment, Sack, Snapshot
 from gnocchilite.archive.states import States
 from gnocchilite.archive.windows import (
-    RESTING_NS,
     by_policy,
     expired_until,
     open_from,
@@ -25,7 +24,7 @@ from gnocchilite.archive.windows import (
 )
 from gnocchilite.archive.write.writer import RunWriter
 from gnocchilite.indexer.coordination.sacks import Statements
-from gnocchilite.model.policies import ArchivePolicy
+from gnocchilite.model.policies import RAW_NS, ArchivePolicy
 from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Mask, Points, Table
 from gnocchilite.series.runs import locate, run_starts
 
@@ -84,9 +83,9 @@ class Rewrite:
         for keys in map(RowFilter, key_ranges(touched, self.tuning.rows_at_once(1))):
             yield keys.states(*self.fetcher.pages(Request(segments, keys)))
 
-    def raw_from(self, states: States, policy: ArchivePolicy) -> Ints:
+    def raw_stored_from(self, states: States, policy: ArchivePolicy) -> Ints:
         """The time from which each metric has every raw point, given what could not be read so far."""
-        return np.maximum(self.rows.raw_from(states, policy), lost_until(states.keys, self.losses))
+        return np.maximum(self.rows.raw_stored_from(states, policy), lost_until(states.keys, self.losses))
 
     @property
     def expires_by_clock(self) -> bool:
@@ -115,16 +114,16 @@ class Rewrite:
         for table in buckets_of(raw, due, step_ns, methods, self.tuning.rows_at_once(len(methods))):
             self.writer(Kind.BLOCK, policy.id, step_ns).add(table)
 
-    def write_resting(self, policy: ArchivePolicy, raw: Points) -> None:
-        if len(raw) and not policy.keeps_samples:
-            self.writer(Kind.BLOCK, policy.id, RESTING_NS).add(as_table(raw, RESTING_COLUMN))
+    def write_raw(self, policy: ArchivePolicy, raw: Points) -> None:
+        if len(raw):
+            self.writer(Kind.BLOCK, policy.id, RAW_NS).add(as_table(raw))
 
     def _live_buckets(self, header: RunHeader, rows: Table) -> Mask:
         states = self.states(rows.keys[run_starts(rows.keys)])
         from_ns = stored_from(
             states, policy_of(self.policies, header.policy_id), header.granularity_ns, self.now_ns
         )
-        if header.granularity_ns == RESTING_NS:
+        if header.granularity_ns == RAW_NS:
             return needed(rows, states.keys, from_ns)
         return between(rows, states.keys, from_ns, MAX_TIME_NS)
 
@@ -149,6 +148,10 @@ class Rewrite:
             writer.add(table if live.all() else table[live], states)
         has_late = any(run.has_late for run in runs)
         return msgspec.structs.replace(writer.finish(closed_since(runs)), has_late=has_late)
+
+    def commit_marks(self, old: Collection[Run], new: Collection[Run]) -> bool:
+        """For work that computed buckets or states, and is obsolete if other such work came first."""
+        return self.commit(old, new, lambda _, manifest: (manifest, None))
 
     def commit(
         self,

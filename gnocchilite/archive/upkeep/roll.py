@@ -1,4 +1,4 @@
-"""A roll: aggregate fresh points into blocks, and keep in segments only the raw points of open buckets."""
+"""A roll: move the points of finished buckets from segments into blocks, raw and aggregated."""
 
 import numpy as np
 
@@ -20,15 +20,16 @@ from gnocchilite.archive.raw import (
     overlaid,
 )
 from gnocchilite.archive.read.fetcher import Request
-from gnocchilite.archive.read.late import lost_until
+from gnocchilite.archive.read.late import redone
 from gnocchilite.archive.read.row_filter import RowFilter, key_ranges
+from gnocchilite.archive.read.rows import lost_until
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.states import States
 from gnocchilite.archive.tuning import Tuning
 from gnocchilite.archive.upkeep.rewrite import ALL_KEYS, Rewrite
-from gnocchilite.archive.windows import by_policy, ceil_to, open_from, stored_from, takes_from
+from gnocchilite.archive.windows import by_policy, ceil_to, open_from, raw_stored_from, stored_from
 from gnocchilite.model.policies import ArchivePolicy
-from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, NO_POINTS, Ints, Points, Table
+from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Points, Table
 from gnocchilite.series.runs import floor_to, locate
 
 _REDONE = 1  # the layer of buckets that late points changed
@@ -44,6 +45,13 @@ def is_roll_due(manifest: Manifest, tuning: Tuning, now_ns: int) -> bool:
         return 4 * rows >= kept_rows
     series = max(run.series for run in fresh)
     return rows >= max(tuning.roll_rows, kept_rows, tuning.roll_rows_per_series * series)
+
+
+def roll_late_points(sack: Sack, base: Snapshot) -> Snapshot | None:
+    """A snapshot whose blocks count every late point of `base`. None if another process came first."""
+    if not any(run.has_late for run in base.manifest.segments):
+        return base
+    return sack.snapshot(sack.pointer()) if roll(sack, base) else None
 
 
 def roll(sack: Sack, base: Snapshot) -> bool:
@@ -63,7 +71,7 @@ class _Roll(Rewrite):
         [pages] = self.fetcher.touched([Request(self.base.manifest.segments, ALL_KEYS)])
         for keys in key_ranges(pages, self.tuning.rows_at_once(2)):
             self._roll_chunk(RowFilter(keys))
-        return self.commit(self._kept + self._fresh, self.written(), lambda _, manifest: (manifest, None))
+        return self.commit_marks(self._kept + self._fresh, self.written())
 
     def _roll_chunk(self, chunk: RowFilter) -> None:
         kept, fresh = self.fetcher.pages(Request(self._kept, chunk), Request(self._fresh, chunk))
@@ -89,30 +97,23 @@ class _Roll(Rewrite):
         """Write the metrics' blocks, and move their marks."""
         keys, before_ns, late = states.keys, states.rolled_ns.copy(), self.rows.late(states)
         self._redo(policy, states, late)
-        complete_ns = self.rows.raw_from(states, policy)
-        self._move_marks(policy, states, complete_ns)
+        complete_ns = self.rows.raw_stored_from(states, policy)
+        states.set_raw_from(raw_stored_from(states, policy, self.now_ns))
+        states.rolled_ns[:] = np.maximum(before_ns, floor_to(states.newest_ns, policy.coarsest_ns))
+        states.revise()
         points = after_last_gap(raw)
-        for step_ns in policy.granularities_ns:
+        for step_ns in policy.stored_granularities_ns:
             from_ns = np.maximum(floor_to(before_ns, step_ns), ceil_to(complete_ns, step_ns))
             from_ns = np.maximum(from_ns, stored_from(states, policy, step_ns, self.now_ns))
             due = between(points, keys, from_ns, floor_to(states.rolled_ns, step_ns))
             methods = policy.methods_at(step_ns)
             for table in buckets_of(points, due, step_ns, methods, self.tuning.rows_at_once(len(methods))):
                 self.writer(Kind.BLOCK, policy.id, step_ns).add(self._keep_earlier(table, policy, step_ns))
-        if not policy.keeps_samples:
-            self.write_resting(policy, overlaid(_coming_to_rest(policy, raw, states, before_ns), late))
-
-    def _move_marks(self, policy: ArchivePolicy, states: States, complete_ns: Ints) -> None:
-        """A long back window is rolled at once, as far as the newest bucket."""
-        newest_ns = floor_to(states.newest_ns, policy.coarsest_ns)
-        taken_ns = takes_from(states, policy, self.now_ns)
-        is_long = newest_ns - taken_ns > self.tuning.short_window_buckets * policy.coarsest_ns
-        states.rolled_ns[:] = np.maximum(states.rolled_ns, np.where(is_long, newest_ns, taken_ns))
-        states.set_raw_from(np.maximum(complete_ns, open_from(taken_ns, policy)))
+        self.write_raw(policy, overlaid(late, _newly_rolled(policy, raw, states, before_ns)))
 
     def _redo(self, policy: ArchivePolicy, states: States, late: Points) -> None:
-        methods = {step_ns: policy.methods_at(step_ns) for step_ns in policy.granularities_ns}
-        for step_ns, table in self.rows.redone(policy, states, late, methods):
+        methods = {step_ns: policy.methods_at(step_ns) for step_ns in policy.stored_granularities_ns}
+        for step_ns, table in redone(self.rows, policy, states, late, methods):
             lost_ns = ceil_to(lost_until(states.keys, self.losses), step_ns)
             from_ns = np.maximum(stored_from(states, policy, step_ns, self.now_ns), lost_ns)
             live = between(table, states.keys, from_ns, MAX_TIME_NS)
@@ -127,11 +128,9 @@ class _Roll(Rewrite):
         return buckets[~among(buckets, self.rows.table(self.rows.blocks_of(policy, step_ns), row_filter, []))]
 
 
-def _coming_to_rest(policy: ArchivePolicy, raw: Points, states: States, rolled_before_ns: Ints) -> Points:
-    """The newly rolled points that a late one may yet need."""
-    if not (rests := states.raw_from_ns < open_from(states.rolled_ns, policy)).any():
-        return NO_POINTS
-    from_ns = np.maximum(open_from(rolled_before_ns, policy), states.raw_from_ns)
-    return raw[
-        needed(raw, states.keys, from_ns) & between(raw, states.keys, 0, np.where(rests, states.rolled_ns, 0))
-    ]
+def _newly_rolled(policy: ArchivePolicy, raw: Points, states: States, rolled_before_ns: Ints) -> Points:
+    """The raw points that no block has yet."""
+    open_ns = open_from(rolled_before_ns, policy)
+    # The point before the first is in a block, unless the raw points begin here.
+    from_ns = np.where(states.raw_from_ns >= open_ns, 0, open_ns)
+    return raw[needed(raw, states.keys, open_ns) & between(raw, states.keys, from_ns, states.rolled_ns)]

@@ -1,11 +1,18 @@
 """Delete what failed commits left behind, and notice when the indexer is behind the store."""
 
+from contextlib import suppress
+
 from gnocchilite.archive.format.manifest import Manifest
-from gnocchilite.archive.format.objects import TRAILER, origin_of, parse_trailer
+from gnocchilite.archive.format.objects import TRAILER, Index, origin_of, parse_trailer
+from gnocchilite.archive.read.fetcher import Cache, Fetcher
+from gnocchilite.archive.read.row_filter import RowFilter
 from gnocchilite.archive.replaced import is_backup_running
 from gnocchilite.archive.sack import Sack, Snapshot, part_names
 from gnocchilite.model.errors import Damaged
+from gnocchilite.model.time import SECOND_NS
 from gnocchilite.storage.base import Listed, ObjectMissing, Range
+
+_PATIENCE_NS = 5 * SECOND_NS
 
 
 class IndexerBehind(Damaged):
@@ -66,15 +73,49 @@ def _was_committed(sack: Sack, child: Listed, snapshot: Snapshot) -> bool:
     return sack.pointer().version == snapshot.pointer.version
 
 
-def sweep(sack: Sack) -> int:
-    """Returns how many objects it deleted. Writers that are under way lose their commit and start over."""
+def sweep(sack: Sack, *, is_patient: bool = False) -> int:
+    """Returns how many objects it deleted. Writers that are under way lose their commit and start over.
+
+    If it `is_patient`, it spares those writers: it takes only what an earlier sweep saw a while ago.
+    """
     candidates = set(strays(sack)) - sack.replaced.names()
     store = sack.stores.placement.writable_store()
     store.discard_partial(sack.folder)
+    now_ns = sack.stores.uptime()
+    sack.strays_seen_ns = {name: sack.strays_seen_ns.get(name, now_ns) for name in candidates}
+    if is_patient:
+        candidates = {name for name in candidates if now_ns - sack.strays_seen_ns[name] >= _PATIENCE_NS}
     if not candidates:
         return 0
     # From here on no commit can list a candidate that this manifest, or a later one, does not.
     live = sack.with_snapshot(sack.live_names, sack.stores.indexer.sacks.raise_epoch(sack.number))
     doomed = [] if is_backup_running(sack.stores.indexer) else sorted(candidates - live)
     store.delete(doomed)
+    sack.strays_seen_ns = {name: at for name, at in sack.strays_seen_ns.items() if name not in candidates}
     return len(doomed)
+
+
+def sweep_rows(sack: Sack, deleted: RowFilter, version: int) -> None:
+    """Delete the strays that hold rows which the commit of this version took out, lest a repair find them.
+
+    Whatever wrote such an object is obsolete since that commit, so no other writer need start over.
+    """
+    store, doomed = sack.stores.placement.writable_store(), []
+    names = {name for name in strays(sack) if (origin := origin_of(name)) and origin.version < version}
+    for name, size in store.listing(sack.folder) if names else ():
+        with suppress(Damaged, ObjectMissing):  # the sweep gets what cannot be read
+            if name in names and _holds(sack, name, size, deleted):
+                doomed.append(name)
+    if doomed and not is_backup_running(sack.stores.indexer):
+        store.delete(doomed)
+
+
+def _holds(sack: Sack, name: str, size: int, rows: RowFilter) -> bool:
+    store = sack.stores.store
+    [trailer] = store.read([Range(name, max(0, size - TRAILER.size), TRAILER.size)])
+    place, _ = parse_trailer(name, size, trailer)
+    if not place.length:
+        return False
+    index = Index(store.read([Range(name, place.offset, place.length)])[0], name)
+    [pages] = Fetcher(store, Cache(0)).fetch([[(index, rows.page_numbers(index))]])
+    return len(rows.buckets(pages, [])) > 0

@@ -1,19 +1,29 @@
 """Take in aggregates that were computed elsewhere."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from gnocchilite.archive.format.manifest import Kind, Run, RunHeader, in_order
-from gnocchilite.archive.raw import among, as_table, overlaid
+from gnocchilite.archive.raw import among, as_table, between, first_times, of_keys, overlaid
 from gnocchilite.archive.read.fetcher import Fetcher
-from gnocchilite.archive.read.late import Rows
 from gnocchilite.archive.read.lookup import whole_states
+from gnocchilite.archive.read.row_filter import Spans
+from gnocchilite.archive.read.rows import Rows
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.states import States
-from gnocchilite.archive.windows import by_policy, newest_until, open_from
+from gnocchilite.archive.windows import (
+    by_policy,
+    newest_until,
+    open_from,
+    raw_retained_from,
+    raw_since,
+    taken_from,
+)
+from gnocchilite.indexer.metrics.policies import raise_raw_since
 from gnocchilite.model.policies import ArchivePolicy
 from gnocchilite.series.points import ABSENT, MAX_TIME_NS, Ints, Mask, Points, Table
 from gnocchilite.series.runs import floor_to, locate, run_starts, spread
@@ -42,7 +52,7 @@ def adopt_into(sack: Sack, adoptions: Sequence[Adoption], base: Snapshot) -> Int
     keys = np.sort(np.concatenate([adoption.keys for adoption in adoptions]))
     known = whole_states(Fetcher(stores.store, stores.cache), base.manifest, keys)
     blocks: list[Run] = []
-    raws, states = [], []
+    raws, states, since_ns = [], [], dict[int, int]()
     for adoption in adoptions:
         before = known.of(adoption.keys)
         untouched = ~before.is_changed_here
@@ -56,6 +66,8 @@ def adopt_into(sack: Sack, adoptions: Sequence[Adoption], base: Snapshot) -> Int
         # Its source kept raw points for none of the granularities that were added here.
         original = adoption.policy.with_shape(adoption.policy.unfitted_shape)
         after.set_raw_from(open_from(after.rolled_ns, original))
+        policy = adoption.policy
+        since_ns[policy.id] = max(since_ns.get(policy.id, 0), raw_since(after, policy))
         raws.append(raw)
         states.append(after)
     posted = known[known.is_changed_here]
@@ -67,13 +79,13 @@ def adopt_into(sack: Sack, adoptions: Sequence[Adoption], base: Snapshot) -> Int
         _add_missing(sack, base, offered, posted),
     ]
     manifest = msgspec.structs.replace(
-        base.manifest,
+        base.manifest.with_newest(States.settle(states).newest_ns),
         segments=in_order([*base.manifest.segments, *segments]),
         catalog=sack.write_catalog(base.pointer, [*sack.blocks(base.manifest), *blocks]),
         states_version=order,
         rolled_version=order,
     )
-    if not (committed := sack.commit(base, manifest)):
+    if not (committed := sack.commit(base, manifest, also=partial(raise_raw_since, times_ns=since_ns))):
         return None
     sack.delete_replaced(base, committed)
     return posted.keys
@@ -92,7 +104,9 @@ def _raw_and_states(
     adoption: Adoption, closed: dict[int, Table], states: States, now_ns: int
 ) -> tuple[Points, States]:
     states.policy_ids[:] = adoption.policy.id
-    states.closed_ns[:] = states.rolled_ns[:] = np.maximum(states.closed_ns, adoption.closed_ns)
+    np.maximum(states.rolled_ns, adoption.closed_ns, out=states.rolled_ns)
+    states.oldest_ns[:] = 0
+    states.revise()
     everything: list[Points | Table] = [adoption.raw, *closed.values()]
     for rows in everything:
         starts = run_starts(rows.keys)
@@ -101,26 +115,29 @@ def _raw_and_states(
             states.newest_ns[series], newest_until(rows.times_ns, starts, now_ns)
         )
     # A state is stored only with a row, so a metric with buckets alone gets an absent one.
-    bare = states[~locate(adoption.raw.keys, states.keys)[1] & (states.closed_ns > 0)]
+    bare = states[~locate(adoption.raw.keys, states.keys)[1] & (states.rolled_ns > 0)]
     placeholders = Points(bare.keys, np.zeros(len(bare), np.int64), np.full(len(bare), ABSENT))
     return Points.concatenate([adoption.raw, placeholders]), states
 
 
 def _add_missing(sack: Sack, base: Snapshot, offered: Points, states: States) -> Run:
-    """To metrics that were changed here: the points in their back window at times that they lack."""
-    stores = sack.stores
-    from_ns = np.maximum(states.closed_ns, states.corrected_ns)
-    offered = offered[offered.times_ns >= spread(states.keys, from_ns, offered.keys)]
-    fetcher, manifest = Fetcher(stores.store, stores.cache), base.manifest
-    rows = Rows(fetcher, manifest, sack.blocks(manifest), stores.tuning, stores.trusted_clock())
-    ours = Points.concatenate(
-        [
-            rows.raw(policy, states[chosen], [(int(from_ns.min()), MAX_TIME_NS)])
-            for policy, chosen in by_policy(states, stores.indexer.policies.by_id())
-        ]
-    )
+    """To metrics that were changed here: the points that they can still take, at times that they lack."""
+    stores, manifest, now_ns = sack.stores, base.manifest, sack.stores.trusted_clock()
+    rows = Rows(Fetcher(stores.store, stores.cache), manifest, sack.blocks(manifest), stores.tuning, now_ns)
+    missing = []
+    for policy, chosen in by_policy(states, manifest.all_fitted(stores.indexer.policies.by_id())):
+        own = states[chosen]
+        from_ns = np.maximum(
+            taken_from(own, policy, raw_retained_from(own, policy, now_ns)), own.corrected_ns
+        )
+        points = of_keys(overlaid(offered), own.keys)
+        points = points[between(points, own.keys, from_ns, MAX_TIME_NS)]
+        ours = rows.raw(policy, own, Spans(points.keys, points.times_ns, points.times_ns + 1))
+        missing.append(points[~among(points, ours)])
+    offered = overlaid(*missing)
+    np.minimum(states.oldest_ns, first_times(offered, states.keys), out=states.oldest_ns)
     states.forget_upkeep()
-    run = _write_segment(sack, base, Kind.FRESH, offered[~among(offered, ours)], states)
+    run = _write_segment(sack, base, Kind.FRESH, offered, states)
     return msgspec.structs.replace(run, closed_since_ns=stores.clock(), has_late=True)
 
 

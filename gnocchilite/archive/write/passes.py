@@ -13,18 +13,18 @@ import numpy as np
 from gnocchilite import telemetry
 from gnocchilite.archive.format.manifest import Kind, Manifest, RunHeader
 from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
-from gnocchilite.archive.format.pages import RAW
 from gnocchilite.archive.read.fetcher import Fetcher
 from gnocchilite.archive.read.lookup import RememberedStates
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.states import NO_STATES, States
 from gnocchilite.archive.upkeep.sweep import BlockMissing, strays
-from gnocchilite.archive.windows import Policies, advance, by_policy, takes_from
+from gnocchilite.archive.windows import Policies, advance
 from gnocchilite.incoming.base import Queued, Receipt
 from gnocchilite.incoming.batch import Measures, check_batch, decode_batches, split_into_batches
 from gnocchilite.model.errors import Damaged
-from gnocchilite.series.points import Ints, Table, without_marks
-from gnocchilite.series.runs import run_lengths, run_starts, settled_order
+from gnocchilite.model.policies import RAW
+from gnocchilite.series.points import Table, without_marks
+from gnocchilite.series.runs import run_starts, settled_order
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,6 @@ class Outcome(IntEnum):
 class _Admitted(NamedTuple):
     points: Table
     states: States
-    dropped: Table  # from before the back window
     closes_buckets: bool
     has_late: bool  # some of `points` may be for buckets that are rolled
 
@@ -82,18 +81,17 @@ class Passes:
             segment, draft = writer.finish_but_last(stores.clock() if admitted.closes_buckets else 0)
             segment = msgspec.structs.replace(segment, has_late=admitted.has_late)
         manifest = msgspec.structs.replace(
-            base.manifest,
+            base.manifest.with_newest(admitted.states.newest_ns),
             segments=base.manifest.segments + ((segment,) if draft else ()),
             taken=tuple(batch.receipt for batch in queued),
             states_version=base.pointer.version + 1,
         )
-        committed = self._sack.commit(base, manifest, draft, late=len(admitted.dropped), set_aside=set_aside)
+        committed = self._sack.commit(base, manifest, draft, set_aside=set_aside)
         if committed is None:
             return None
         self._trusted_version = committed.pointer.version
         self._remembered.put(manifest, admitted.states)
         self._removed = ()
-        stores.indexer.rejections.add_late(admitted.dropped.keys, admitted.dropped.times_ns)
         self._remove(manifest.taken)
         self._sack.delete_replaced(base, committed)
         size_bytes = sum(len(batch.payload) for batch in queued)
@@ -150,37 +148,24 @@ class Passes:
         return False
 
     def _admit(self, manifest: Manifest, measures: Measures, policies: Policies) -> _Admitted:
-        """Drop late measures, settle duplicates, and move each metric's marks. Runs are sorted by key."""
+        """Settle duplicates, and move each metric's marks. Runs are sorted by key."""
         first_runs = run_starts(measures.keys)
-        keys, run_counts = measures.keys[first_runs], run_lengths(first_runs, len(measures.keys))
+        keys = measures.keys[first_runs]
         # Readers report a damaged page. New measures need not wait for its repair.
         fetcher = Fetcher(self._stores.store, self._stores.cache, losses=set())
         states = self._remembered.get(fetcher, manifest, keys)
         # A batch names the policy that its metric had. It may have been moved to another since.
         np.copyto(states.policy_ids, measures.policy_ids[first_runs], where=states.policy_ids == 0)
-        now_ns = self._stores.trusted_clock()
-        points = Table(
-            measures.keys.repeat(measures.counts), measures.times_ns, {RAW: without_marks(measures.values)}
-        )
-        taken_ns = self._taken_from(states, policies, now_ns)
-        is_dropped = points.times_ns < taken_ns.repeat(run_counts).repeat(measures.counts)
-        if len(dropped := points[is_dropped]):
-            points = points[~is_dropped]
-        if not len(points):
-            return _Admitted(points, NO_STATES, dropped, False, False)
-        points = points[settled_order(points.keys, points.times_ns, last_wins=True)]
+        if not len(measures.times_ns):
+            return _Admitted(Table.empty([RAW]), NO_STATES, False, False)
+        values = without_marks(measures.values)
+        points = Table(measures.keys.repeat(measures.counts), measures.times_ns, {RAW: values})
+        points = points[settled_order(points.keys, points.times_ns, last_wins=True, values=values)]
         starts = run_starts(points.keys)
         states = states[keys.searchsorted(points.keys[starts])]
-        # No roll's mark is beyond both.
-        has_late = bool((points.times_ns[starts] < np.maximum(states.newest_ns, states.closed_ns)).any())
-        closes_buckets = advance(states, points.times_ns, starts, policies, now_ns)
+        # No roll's mark is beyond the newest point.
+        has_late = bool((points.times_ns[starts] < states.newest_ns).any())
+        closes_buckets = advance(states, points.times_ns, starts, policies, self._stores.trusted_clock())
         np.maximum(states.received_ns, self._stores.clock(), out=states.received_ns)
         states.forget_upkeep()
-        return _Admitted(points, states, dropped, closes_buckets, has_late)
-
-    def _taken_from(self, states: States, policies: Policies, now_ns: int) -> Ints:
-        taken_ns = states.closed_ns.copy()
-        for policy, chosen in by_policy(states, policies):
-            if policy.keeps_samples:
-                taken_ns[chosen] = takes_from(states[chosen], policy, now_ns)
-        return taken_ns
+        return _Admitted(points, states, closes_buckets, has_late)

@@ -39,7 +39,6 @@ _SWAP = (
         manifest_name=bindparam("name"),
         manifest_offset=bindparam("offset"),
         manifest_length=bindparam("length"),
-        late_measures=sacks.c.late_measures + bindparam("late"),
         set_aside_batches=sacks.c.set_aside_batches + bindparam("set_aside"),
     )
 )
@@ -59,6 +58,11 @@ class Sacks:
         rows = self._database.look_up(_POINTERS, sacks=list(map(int, numbers)))
         return {sack: Pointer(*pointer) for sack, *pointer in rows}
 
+    def count_late(self, sack: int, measures: int) -> None:
+        """Measures that the API refused as too old."""
+        counted = sacks.update().where(sacks.c.sack == sack)
+        self._database.execute(counted.values(late_measures=sacks.c.late_measures + measures))
+
     def swap(
         self,
         sack: int,
@@ -67,7 +71,6 @@ class Sacks:
         offset: int,
         length: int,
         *,
-        late: int = 0,
         set_aside: int = 0,
         also: Statements | None = None,
     ) -> bool:
@@ -81,7 +84,6 @@ class Sacks:
             "old_version": old.version,
             "offset": offset,
             "length": length,
-            "late": late,
             "set_aside": set_aside,
         }
         # Callers count with numpy, whose integers the drivers do not all take.

@@ -1,7 +1,8 @@
 """Archive policies. A deleted one is only retired, since stored objects refer to its id."""
 
 import dataclasses
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -66,15 +67,22 @@ class Policies:
 
         self._database.transact(recover)
 
-    def update(self, policy: ArchivePolicy) -> ArchivePolicy:
+    def update(self, policy: ArchivePolicy, now_ns: int | None = None) -> ArchivePolicy:
         """Change the policy of this name. Each sack then has to be refitted to it."""
 
         def update(connection: Connection) -> ArchivePolicy:
             old = _lock_existing(connection, policy.name)
             require_no_loss(old, policy)
-            return _rewrite(connection, old, policy)
+            return _rewrite(connection, old, policy, now_ns or time.time_ns())
 
         return self._database.transact(update)
+
+    def overwrite(self, policy: ArchivePolicy) -> None:
+        """Store it as it is under its id, for an upgrade."""
+        self._database.transact(lambda connection: _store(connection, policy))
+
+    def raise_raw_since(self, times_ns: Mapping[int, int]) -> None:
+        self._database.transact(lambda connection: raise_raw_since(connection, times_ns))
 
     def delete(self, name: str) -> None:
         def delete(connection: Connection) -> None:
@@ -93,7 +101,7 @@ class Policies:
             if old is None:
                 return insert_policy(connection, policy)
             if _same_archives(old, policy):
-                return _rewrite(connection, old, policy)
+                return _rewrite(connection, old, policy, time.time_ns())
             if _is_used(connection, old, metrics):
                 raise Conflict(
                     f"Archive policy {old.name} already exists, with other granularities or methods"
@@ -141,6 +149,9 @@ def decode_policy(id: int, document: str) -> ArchivePolicy:
         (),
         frozenset(fields["methods"]),
         expire_by_clock=fields.get("expire_by_clock", False),
+        stated_raw_ns=fields.get("raw_timespan_ns"),
+        has_raw_view=fields.get("has_raw_view", False),
+        raw_since_ns=fields.get("raw_since_ns", 0),
         first_shape=msgspec.convert(fields.get("first_shape"), Shape | None),
     )
     return policy.with_definitions(msgspec.convert(fields["definitions"], list[Definition]))
@@ -153,8 +164,10 @@ def _encode(policy: ArchivePolicy) -> str:
         "definitions": policy.listed,
         "methods": sorted(policy.methods),
     }
-    optional = {"expire_by_clock": policy.expire_by_clock, "first_shape": policy.first_shape}
-    fields |= {name: value for name, value in optional.items() if value}
+    optional = ("expire_by_clock", "has_raw_view", "raw_since_ns", "first_shape")
+    fields |= {name: value for name in optional if (value := getattr(policy, name))}
+    if policy.stated_raw_ns is not None:
+        fields["raw_timespan_ns"] = policy.stated_raw_ns
     return to_document(msgspec.to_builtins(fields))
 
 
@@ -169,15 +182,30 @@ def _same_archives(old: ArchivePolicy, new: ArchivePolicy) -> bool:
     return (old.granularities_ns, old.methods) == (new.granularities_ns, new.methods)
 
 
-def _rewrite(connection: Connection, old: ArchivePolicy, policy: ArchivePolicy) -> ArchivePolicy:
-    new = dataclasses.replace(policy, id=old.id, first_shape=old.first_shape)
+def raise_raw_since(connection: Connection, times_ns: Mapping[int, int]) -> None:
+    """Record, by policy id, a time before which some metric lacks measures."""
+    chosen = _ALL.where(among(policies.c.id, times_ns)).order_by(policies.c.id).with_for_update()
+    for old in [decode_policy(*row) for row in connection.execute(chosen)] if times_ns else ():
+        if times_ns[old.id] > old.raw_since_ns:
+            _store(connection, dataclasses.replace(old, raw_since_ns=times_ns[old.id]))
+
+
+def _rewrite(connection: Connection, old: ArchivePolicy, policy: ArchivePolicy, now_ns: int) -> ArchivePolicy:
+    new = dataclasses.replace(policy, id=old.id, first_shape=old.first_shape, raw_since_ns=old.raw_since_ns)
     if new.shape != old.shape:
         new = dataclasses.replace(new, first_shape=old.unfitted_shape)
+    if new.reaches_further_than(old):
+        since_ns = min(now_ns, now_ns - old.raw_timespan_ns + new.coarsest_ns)
+        new = dataclasses.replace(new, raw_since_ns=max(old.raw_since_ns, since_ns))
     if new != old:
-        changes = {"document": _encode(new), "revision": policies.c.revision + 1}
-        connection.execute(policies.update().where(policies.c.id == old.id).values(changes))
-        noted(connection).topics.add(POLICIES)
+        _store(connection, new)
     return new
+
+
+def _store(connection: Connection, policy: ArchivePolicy) -> None:
+    changes = {"document": _encode(policy), "revision": policies.c.revision + 1}
+    connection.execute(policies.update().where(policies.c.id == policy.id).values(changes))
+    noted(connection).topics.add(POLICIES)
 
 
 def _is_used(connection: Connection, policy: ArchivePolicy, users: Table) -> bool:

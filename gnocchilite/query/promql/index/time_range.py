@@ -43,4 +43,7 @@ def _storable(time_ns: int) -> int:
 def _finest_retained_ns(policy: ArchivePolicy, start_ns: int) -> int:
     """The finest granularity that reaches back so far with room to spare, or else the furthest."""
     age_ns = time.time_ns() - start_ns + policy.coarsest_ns + ROUND_MS * MILLISECOND_NS
+    reach_ns = min(age_ns, max(map(policy.kept_ns, policy.granularities_ns)))
+    if policy.stated_raw_ns and "last" in policy.methods and policy.raw_timespan_ns >= reach_ns:
+        return MILLISECOND_NS
     return max(policy.granularities_ns, key=lambda each: min(age_ns, policy.retention_ns(each) or age_ns))

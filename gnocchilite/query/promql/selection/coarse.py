@@ -15,7 +15,7 @@ from gnocchilite.query.promql.index.naming import AGGREGATION
 from gnocchilite.query.promql.selection.groups import INSTANT, RAW, Group, SampleRequest
 from gnocchilite.query.promql.values import Samples
 from gnocchilite.series.points import NO_INTS, Floats, Ints, Mask
-from gnocchilite.series.prometheus import is_stale
+from gnocchilite.series.prometheus import STALE
 from gnocchilite.series.runs import floor_to
 from gnocchilite.series.sets import SeriesSet, counts_left
 
@@ -55,7 +55,7 @@ def exact_granularity(group: Group) -> int | None:
 
 
 def _has_summaries(group: Group, step_ns: int) -> bool:
-    is_kept = SUMMARY + "count" in group.policy.methods_at(step_ns)
+    is_kept = group.policy.has_raw_view and group.policy.has_summaries(step_ns)
     return is_kept and group.method == "last" and not step_ns % MILLISECOND_NS
 
 
@@ -96,7 +96,7 @@ class _Summarised:
     def __init__(self, group: Group, step_ns: int, window_ms: int, cut_ms: Ints) -> None:
         self._function, self._step_ms = group.request.function, step_ns // MILLISECOND_NS
         self._method = _METHODS.get(self._function, "last")
-        names = {"count", "last_ms", self._method}
+        names = {"count", "last_ms", "last", "ended_ms", self._method}
         if self._function in _COUNTERS:
             names |= {"first", "first_ms", "previous_ms", "lost"}
         methods = ["last", SUMMARY + "edge", *(SUMMARY + name for name in names)]
@@ -108,11 +108,15 @@ class _Summarised:
         found = group.reads.read(selections)
         # Blocks that the first release wrote have no summaries until they are refitted.
         self.is_complete: Mask = np.all(
-            [each.counts == found[0].counts for each in found[2 : len(methods)]], axis=0
+            [each.counts >= np.maximum(found[0].counts, found[2].counts) for each in found[2 : len(methods)]],
+            axis=0,
+        )
+        self.is_complete &= np.all(
+            [found[2].counts >= each.counts for each in found[3 : len(methods)]], axis=0
         )
         if not self.is_complete.all():
             found = [each.of(group.keys[self.is_complete]).of(group.keys) for each in found]
-        self._lasts, self._singles = found[0], [found[1], *found[len(methods) :]]
+        self._lasts, self._singles = found[2 + list(names).index("last")], [found[1], *found[len(methods) :]]
         self._columns = {name: each.values for name, each in zip(names, found[2:], strict=False)}
         self._starts_ms = self._lasts.times_ns // MILLISECOND_NS
         self._is_uncut = ~np.isin(self._starts_ms, cut_ms)
@@ -131,9 +135,11 @@ class _Summarised:
                 self._one_per_bucket(column["last_ms"], column["last"], counts - 1, column["lost"]),
             ]
         elif self._function == INSTANT:
-            ended = is_stale(self._lasts.values)
+            ended = column["ended_ms"] > 0
             offsets_ms = np.where(ended, self._step_ms - 1, column["last_ms"])
-            pieces = [self._one_per_bucket(offsets_ms, self._lasts.values, counts + ended)]
+            pieces = [
+                self._one_per_bucket(offsets_ms, np.where(ended, STALE, self._lasts.values), counts + ended)
+            ]
         else:
             pieces = [self._one_per_bucket(column["last_ms"], column[self._method], counts)]
         return _merged([*pieces, *map(Samples.of, self._singles)])

@@ -93,6 +93,8 @@ class Group(NamedTuple):
         return self._between(MILLISECOND_NS, "last", start_ms, stop_ms)
 
     def _between(self, step_ns: int, method: str, start_ms: int, stop_ms: int) -> Selection:
+        if self.policy.is_raw(step_ns):
+            return Selection.raw(self.policy, self.keys, start_ms * MILLISECOND_NS, stop_ms * MILLISECOND_NS)
         return Selection(
             self.policy, step_ns, method, self.keys, start_ms * MILLISECOND_NS, stop_ms * MILLISECOND_NS
         )

@@ -1,11 +1,13 @@
 """The samples of a selector's series. Each step gets the finest archive that still has its window."""
 
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from itertools import chain, pairwise
 
 import numpy as np
 
 from gnocchilite.archive import Archive
+from gnocchilite.model.policies import ArchivePolicy, Definition
 from gnocchilite.model.time import MILLISECOND_NS, SECOND_NS
 from gnocchilite.query.limits import QueryBudget
 from gnocchilite.query.promql.index.time_range import TimeRange
@@ -45,7 +47,9 @@ class StoredSeries:
         self, alike: Alike, lifetimes: Lifetimes, request: SampleRequest, first_row: int
     ) -> Iterator[SamplePart]:
         keys = lifetimes.keys
-        group = Group(self._reads, request, alike.policy, alike.method, keys, np.arange(len(keys)))
+        group = Group(
+            self._reads, request, _with_samples(alike.policy), alike.method, keys, np.arange(len(keys))
+        )
         # A summary may span two revisions.
         for part in self._parts(group, alike.granularity_ns, may_summarise=not lifetimes.has_revisions):
             if len(part.rows):
@@ -93,7 +97,7 @@ class StoredSeries:
     ) -> Iterator[SamplePart]:
         """For the steps whose windows open before the finer archives begin. It lowers `begins_ms`."""
         request, step_ms = group.request, max(step_ns // MILLISECOND_NS, 1)
-        if group.policy.keeps_samples and not group.outlasts(step_ns, finer_ns):
+        if group.policy.has_raw_view and not group.outlasts(step_ns, finer_ns):
             return
         # A window leaves out its left edge, so it does not miss the bucket there.
         reach_ms = request.window_ms - finer_ns // MILLISECOND_NS if request.is_range else 0
@@ -141,6 +145,14 @@ class StoredSeries:
         self.warnings.add(
             f"Some values are approximate: they come from {step_ns / SECOND_NS:g} s buckets, as {reason}"
         )
+
+
+def _with_samples(policy: ArchivePolicy) -> ArchivePolicy:
+    """A policy that is meant for samples has them as its finest archive."""
+    if policy.has_raw_view or policy.stated_raw_ns is None or "last" not in policy.methods:
+        return policy
+    samples = Definition(MILLISECOND_NS, policy.raw_timespan_ns // MILLISECOND_NS)
+    return replace(policy, has_raw_view=True).with_definitions([samples, *policy.definitions])
 
 
 def _lacking_until(

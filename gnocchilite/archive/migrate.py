@@ -1,0 +1,139 @@
+"""The step of an upgrade to format 3 that gives every policy its `raw_timespan`.
+
+Formats 1 and 2 kept samples as buckets of 1 ms, whose blocks now become raw ones. Each part of the step sees
+whether it has been done, so it can be interrupted and run again.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from gnocchilite.archive.archive import Archive
+from gnocchilite.archive.format.manifest import Kind, Manifest, Run, RunHeader
+from gnocchilite.archive.format.objects import Draft
+from gnocchilite.archive.raw import among, as_table, between, first_times, overlaid, without_stand_ins
+from gnocchilite.archive.read.row_filter import RowFilter
+from gnocchilite.archive.sack import Sack, Snapshot
+from gnocchilite.archive.states import States
+from gnocchilite.archive.upkeep.rewrite import Rewrite
+from gnocchilite.archive.windows import open_from, retained_from
+from gnocchilite.model.policies import RAW_NS, ArchivePolicy, Shape
+from gnocchilite.model.time import MILLISECOND_NS
+from gnocchilite.series.points import Ints, Points
+from gnocchilite.series.runs import floor_to
+
+
+def keep_measures(archive: Archive, progress: Callable[[str], None]) -> None:
+    policies = archive.indexer.policies
+    for policy in policies.by_id().values():
+        if not policy.raw_since_ns:
+            policies.overwrite(_converted(policy, archive.clock()))
+    for number in range(archive.layout.sacks):
+        sack = archive.sack(number)
+        if sack.until_committed(partial(_convert_sack, sack)):
+            progress(f"Sack {number + 1} of {archive.layout.sacks} now keeps its measures")
+
+
+def _converted(policy: ArchivePolicy, now_ns: int) -> ArchivePolicy:
+    has_view = MILLISECOND_NS in policy.granularities_ns and "last" in policy.methods
+    first_shape = policy.first_shape or Shape(policy.definitions, policy.methods, policy.expire_by_clock)
+    new = replace(policy, has_raw_view=has_view, raw_since_ns=now_ns)
+    first_shape = _converted_shape(new, first_shape)
+    return replace(
+        new, first_shape=None if first_shape == new.shape and not policy.first_shape else first_shape
+    )
+
+
+def _converted_shape(policy: ArchivePolicy, shape: Shape) -> Shape:
+    """It claims no summaries, so a refit writes them wherever the measures allow."""
+    if shape.raw_timespan_ns is not None:
+        return shape
+    has_view = policy.has_raw_view and any(
+        each.granularity_ns == MILLISECOND_NS for each in shape.definitions
+    )
+    then = replace(policy, definitions=shape.definitions, methods=shape.methods, has_raw_view=has_view)
+    return replace(then.shape, expire_by_clock=shape.expire_by_clock, summarised_ns=frozenset())
+
+
+def _convert_sack(sack: Sack, base: Snapshot) -> bool | None:
+    """Whether there was anything to do; None for a lost commit."""
+    policies, manifest = sack.stores.indexer.policies.by_id(), base.manifest
+    shapes = {
+        id: _converted_shape(policies[id], each) for id, each in manifest.shapes.items() if id in policies
+    }
+    viewing = [
+        policy
+        for policy in policies.values()
+        if policy.has_raw_view and any(_is_of(run, policy, MILLISECOND_NS) for run in sack.blocks(manifest))
+    ]
+    if shapes == manifest.shapes and not viewing:
+        return False
+    rewrite, old, new = Rewrite(sack, base), list[Run](), list[Run]()
+    for policy in viewing:
+        old += (run for run in sack.blocks(manifest) if _is_of(run, policy, MILLISECOND_NS, RAW_NS))
+        new.append(_as_raw(rewrite, policy))
+    for run in (each for each in manifest.segments if viewing and each.header.kind is not Kind.FRESH):
+        old.append(run)
+        new.append(_with_all_measures(rewrite, run, viewing))
+
+    def amend(_: Snapshot, manifest: Manifest) -> tuple[Manifest, Draft | None]:
+        return msgspec.structs.replace(manifest, shapes=manifest.shapes | shapes), None
+
+    return rewrite.commit(old, new, amend) or None
+
+
+def _is_of(run: Run, policy: ArchivePolicy, *granularities_ns: int) -> bool:
+    return run.header.policy_id == policy.id and run.header.granularity_ns in granularities_ns
+
+
+def _as_raw(rewrite: Rewrite, policy: ArchivePolicy) -> Run:
+    """A measure that is still stored as it was sent takes the place of its bucket."""
+    rows, base = rewrite.rows, rewrite.base
+    buckets, exact = (rows.blocks_of(policy, step_ns) for step_ns in (MILLISECOND_NS, RAW_NS))
+    writer = rewrite.sack.writer(base, RunHeader(Kind.BLOCK, base.pointer.version + 1, policy.id, RAW_NS))
+    older_segments = [run for run in base.manifest.segments if run.header.kind is not Kind.FRESH]
+    for states in rewrite.all_states():
+        own = states[states.policy_ids == policy.id]
+        for some, start_ns, stop_ns in rows.in_pieces([*buckets, *exact], own, MILLISECOND_NS, 2):
+            row_filter = RowFilter(some.keys, start_ns, stop_ns)
+            lasts = rows.table(buckets, row_filter, ["last"]).points("last")
+            sent = without_stand_ins(rows.points(exact, row_filter))
+            held = without_stand_ins(rows.points(older_segments, row_filter))
+            held = held[between(held, some.keys, open_from(some.rolled_ns, policy), some.rolled_ns)]
+            sent = overlaid(held, sent)
+            floored = Points(sent.keys, floor_to(sent.times_ns, MILLISECOND_NS), sent.values)
+            writer.add(as_table(overlaid(lasts[~among(lasts, floored)], sent)))
+    return writer.finish()
+
+
+def _with_all_measures(rewrite: Rewrite, run: Run, policies: list[ArchivePolicy]) -> Run:
+    """The segment again, with states that say from when those buckets have every measure."""
+    writer = rewrite.sack.writer(rewrite.base, run.header)
+    for table, states in rewrite.tables([run]):
+        assert states is not None
+        latest, from_ns = rewrite.rows.states(states.keys), states.raw_from_ns
+        for policy in policies:
+            chosen = latest.policy_ids == policy.id
+            from_ns[chosen] = _buckets_from(rewrite, latest[chosen], policy)
+        states.set_raw_from(from_ns)
+        writer.add(table, states)
+    return writer.finish()
+
+
+def _buckets_from(rewrite: Rewrite, states: States, policy: ArchivePolicy) -> Ints:
+    """From when each metric has all its buckets of 1 ms. A coarser bucket may be older, as after a move."""
+    rows, now_ns = rewrite.rows, rewrite.now_ns
+
+    def first_ns(step_ns: int) -> Ints:
+        early = rows.after(rows.blocks_of(policy, step_ns), states.keys, 0, [], step_ns)
+        return first_times(early, states.keys)
+
+    begins_ns = np.minimum(first_ns(MILLISECOND_NS), states.rolled_ns)
+    lacks_past = np.zeros(len(states), bool)
+    for step_ns in policy.stored_granularities_ns:
+        lacks_past |= first_ns(step_ns) < floor_to(begins_ns, step_ns)
+    retained_ns = retained_from(states.newest_ns, policy, MILLISECOND_NS, now_ns)
+    return np.where(lacks_past, np.maximum(begins_ns, retained_ns), retained_ns)

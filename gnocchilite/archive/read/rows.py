@@ -1,0 +1,142 @@
+"""One version of a sack as tables: its buckets, and its raw points wherever they lie."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from gnocchilite.archive.format.manifest import Loss, Manifest, Run, blocks_of
+from gnocchilite.archive.raw import as_points, between, overlaid
+from gnocchilite.archive.read.fetcher import Fetcher, Request
+from gnocchilite.archive.read.lookup import whole_states
+from gnocchilite.archive.read.row_filter import RowFilter, Spans, key_ranges, pieces
+from gnocchilite.archive.states import States
+from gnocchilite.archive.tuning import Tuning
+from gnocchilite.archive.windows import raw_retained_from, raw_stored_from
+from gnocchilite.model.policies import RAW, RAW_NS, ArchivePolicy
+from gnocchilite.series.points import MAX_TIME_NS, Ints, Points, Table
+from gnocchilite.series.runs import settled_order
+
+_WIDENING = 8  # of each step in the search for a neighbouring row
+
+
+class Rows:
+    def __init__(
+        self, fetcher: Fetcher, manifest: Manifest, blocks: Sequence[Run], tuning: Tuning, now_ns: int
+    ) -> None:
+        self._fetcher, self._manifest, self._blocks = fetcher, manifest, blocks
+        self.tuning, self._now_ns = tuning, now_ns
+        self.late_runs = [run for run in manifest.segments if run.has_late]
+
+    def blocks_of(self, policy: ArchivePolicy, granularity_ns: int) -> list[Run]:
+        return blocks_of(self._blocks, policy.id, granularity_ns)
+
+    def table(self, runs: Sequence[Run], row_filter: RowFilter, columns: Sequence[str]) -> Table:
+        [pages] = self._fetcher.pages(Request(runs, row_filter))
+        return row_filter.buckets(pages, columns)
+
+    def points(self, runs: Sequence[Run], row_filter: RowFilter) -> Points:
+        return as_points(self.table(runs, row_filter, [RAW]))
+
+    def states(self, keys: Ints) -> States:
+        return whole_states(self._fetcher, self._manifest, keys).of(keys)
+
+    def in_steps(self, policy: ArchivePolicy, states: States, spans: Spans) -> Iterator[States]:
+        """The states, a few at a time, so that their raw points in these spans fit in memory."""
+        unrolled = Request(self._manifest.segments, RowFilter(states.keys))
+        touched = self._fetcher.touched([unrolled, Request(self.blocks_of(policy, RAW_NS), spans)])
+        for keys in key_ranges([page for pages in touched for page in pages], self.tuning.rows_at_once(2)):
+            if len(step := states.within(keys)):
+                yield step
+
+    def in_pieces(
+        self, runs: Sequence[Run], states: States, step_ns: int, columns: int
+    ) -> Iterator[tuple[States, int, int]]:
+        """Cut what the metrics have in these runs into pieces of whole buckets that fit in memory."""
+        [touched] = self._fetcher.touched([Request(runs, RowFilter(states.keys))])
+        for piece in pieces(range(2**63), touched, self.tuning.rows_at_once(columns)):
+            assert isinstance(piece.keys, range)
+            start_ns, stop_ns = piece.start_ns // step_ns * step_ns, piece.stop_ns
+            stop_ns = stop_ns // step_ns * step_ns if stop_ns < MAX_TIME_NS else stop_ns
+            if start_ns < stop_ns and len(some := states.within(piece.keys)):
+                yield some, start_ns, stop_ns
+
+    def before(
+        self, runs: Sequence[Run], keys: Ints, times_ns: Ints | int, columns: Sequence[str], step_ns: int
+    ) -> Table:
+        """For each key and its time, the rows from the last one before that time. Keys may repeat."""
+        found, times_ns = [Table.empty(columns)], np.broadcast_to(times_ns, keys.shape)
+        first_ns = min((part.extent.first_ns for run in runs for part in run.parts), default=MAX_TIME_NS)
+        pending = times_ns > first_ns
+        while pending.any():
+            keys, times_ns = keys[pending], times_ns[pending]
+            spans = Spans(keys, np.maximum(times_ns - step_ns, 0), times_ns)
+            found.append(rows := self.table(runs, spans, columns))
+            times_ns, step_ns = spans.starts_ns, min(step_ns * _WIDENING, MAX_TIME_NS)
+            pending = ~spans.are_met_by(rows) & (times_ns > max(first_ns, 0))
+        return _joined(found)
+
+    def after(
+        self, runs: Sequence[Run], keys: Ints, times_ns: Ints | int, columns: Sequence[str], step_ns: int
+    ) -> Table:
+        """For each key and its time, the rows from then on until `step_ns` after the first."""
+        found, times_ns, width_ns = [Table.empty(columns)], np.broadcast_to(times_ns, keys.shape), step_ns
+        last_ns = max((part.extent.last_ns for run in runs for part in run.parts), default=-1)
+        pending = times_ns <= last_ns
+        while pending.any():
+            keys, times_ns = keys[pending], times_ns[pending]
+            spans = Spans(keys, times_ns, later_by(times_ns, width_ns))
+            found.append(
+                rows := self.table(runs, Spans(keys, times_ns, later_by(spans.stops_ns, step_ns)), columns)
+            )
+            times_ns, width_ns = spans.stops_ns, min(width_ns * _WIDENING, MAX_TIME_NS)
+            pending = ~spans.are_met_by(rows) & (times_ns <= last_ns)
+        return _joined(found)
+
+    def raw(
+        self, policy: ArchivePolicy, states: States, spans: Spans, *, with_neighbours: bool = False
+    ) -> Points:
+        """The metrics' raw points in their spans, and all that they have in segments.
+
+        `rate:` also needs the neighbours: the point before a span, and the bucket of the one after.
+        """
+        runs, step_ns = self.blocks_of(policy, RAW_NS), policy.coarsest_ns
+        rolled = [self.table(runs, spans, [RAW])]
+        if with_neighbours:
+            rolled.append(self.before(runs, spans.owners, spans.starts_ns, [RAW], step_ns))
+            rolled.append(self.after(runs, spans.owners, spans.stops_ns, [RAW], step_ns))
+        # A cold segment may still have a point as it was before a late one took its place in a block.
+        held = self.points(self._manifest.segments, RowFilter(states.keys))
+        return overlaid(held, *map(as_points, rolled), self.late(states))
+
+    def late(self, states: States) -> Points:
+        """The fresh points that lie before their metrics' rolled marks."""
+        points = self.points(self.late_runs, RowFilter(states.keys))
+        return points.where(between(points, states.keys, 0, states.rolled_ns))
+
+    def raw_stored_from(self, states: States, policy: ArchivePolicy) -> Ints:
+        lost_ns = lost_until(states.keys, self._manifest.losses)
+        return np.maximum(raw_stored_from(states, policy, self._now_ns), lost_ns)
+
+    def raw_retained_from(self, states: States, policy: ArchivePolicy) -> Ints:
+        lost_ns = lost_until(states.keys, self._manifest.losses)
+        return np.maximum(raw_retained_from(states, policy, self._now_ns), lost_ns)
+
+
+def lost_until(keys: Ints, losses: Collection[Loss]) -> Ints:
+    """For each key, the end of the rolled raw points that it may have lost to damage, or 0."""
+    until_ns = np.zeros(len(keys), np.int64)
+    for loss in losses:
+        if loss.header.granularity_ns == RAW_NS:
+            hit = (keys >= loss.extent.first_key) & (keys <= loss.extent.last_key)
+            until_ns[hit] = np.maximum(until_ns[hit], loss.extent.last_ns + 1)
+    return until_ns
+
+
+def later_by(times_ns: Ints, span_ns: int) -> Ints:
+    """Add, but stop at the last time there is."""
+    return np.minimum(times_ns, MAX_TIME_NS - span_ns) + span_ns
+
+
+def _joined(tables: Sequence[Table]) -> Table:
+    table = Table.concatenate(tables)
+    return table[settled_order(table.keys, table.times_ns, last_wins=True)]

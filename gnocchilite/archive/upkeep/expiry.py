@@ -1,0 +1,105 @@
+"""Let go of expired raw points, but only once no measure that could need them is still on its way.
+
+The API refuses a measure whose bucket's raw points have expired. One that it accepted just before must still
+find them. So a worker first notes what has expired, waits longer than the API takes to queue what it has
+judged, lets the queue drain and its late points roll, and only then marks those raw points as gone.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from gnocchilite.archive.format.manifest import Kind
+from gnocchilite.archive.raw import as_table, with_every_key
+from gnocchilite.archive.read.fetcher import Request
+from gnocchilite.archive.sack import Sack, Snapshot
+from gnocchilite.archive.states import States
+from gnocchilite.archive.upkeep.reclaim import is_mostly_dead
+from gnocchilite.archive.upkeep.rewrite import ALL_KEYS, Rewrite
+from gnocchilite.archive.upkeep.roll import roll_late_points
+from gnocchilite.archive.windows import by_policy, if_any_before, open_from, raw_retained_from, taken_from
+from gnocchilite.incoming.base import Receipt
+from gnocchilite.model.policies import RAW_NS
+from gnocchilite.model.time import SECOND_NS
+from gnocchilite.series.points import NO_INTS, NO_POINTS, Ints
+from gnocchilite.series.runs import locate
+
+# The API judges a request again if this much time has passed by the time it is queued.
+JUDGEMENT_HOLDS_NS = 2 * SECOND_NS
+_NOTICE_NS = 3 * SECOND_NS
+
+
+class RawExpiry:
+    """One sack's, in one process. If the process ends, the next one begins again."""
+
+    def __init__(self, sack: Sack) -> None:
+        self._sack = sack
+        self._keys, self._until_ns = NO_INTS, NO_INTS  # of the metrics whose raw points are to go
+        self._noted_ns = 0
+        self._awaited: dict[int, Receipt] | None = None  # the newest batch at the end of the notice
+
+    def advance(self) -> bool:
+        """Go as far as can be done without waiting. Returns whether to call it again."""
+        sack, stores = self._sack, self._sack.stores
+        if not len(self._keys):
+            self._keys, self._until_ns = sack.with_snapshot(partial(_expired, sack))
+            self._noted_ns, self._awaited = stores.uptime(), None
+            return bool(len(self._keys))
+        if stores.uptime() - self._noted_ns < _NOTICE_NS:
+            return True
+        if self._awaited is None:
+            self._awaited = stores.incoming.newest([sack.number])
+        if any(stores.incoming.holds_up_to(*each) for each in self._awaited.items()):
+            return True
+        if sack.with_snapshot(self._mark):
+            self._keys, self._until_ns = NO_INTS, NO_INTS
+        return True
+
+    def _mark(self, drained: Snapshot) -> bool:
+        """Merges and `reclaim` then leave those rows out."""
+        if not (base := roll_late_points(self._sack, drained)):
+            return False
+        rewrite = Rewrite(self._sack, base)
+        for states in rewrite.all_states():
+            positions, found = locate(self._keys, states.keys)
+            states, until_ns = states[found], self._until_ns[positions[found]]
+            for policy, chosen in by_policy(states, rewrite.policies):
+                # A move may have opened a coarser bucket meanwhile.
+                until_ns[chosen] = np.minimum(until_ns[chosen], open_from(states.rolled_ns[chosen], policy))
+            states.set_raw_from(np.maximum(states.raw_from_ns, until_ns))
+            states.revise()
+            rewrite.writer(Kind.COLD).add(as_table(with_every_key(NO_POINTS, states.keys)), states)
+        return rewrite.commit_marks([], rewrite.written())
+
+
+def _expired(sack: Sack, base: Snapshot) -> tuple[Ints, Ints]:
+    """Keys, and until when their raw points have expired. None unless that frees a good part of an object."""
+    rewrite, keys, until_ns = Rewrite(sack, base), [NO_INTS], [NO_INTS]
+    runs = [run for run in sack.blocks(base.manifest) if run.header.granularity_ns == RAW_NS]
+    indexes = rewrite.fetcher.indexes([Request(runs, ALL_KEYS)]).values()
+    sampled = rewrite.rows.states(np.unique(np.concatenate([NO_INTS, *(each.sample[0] for each in indexes)])))
+    ends_ns = _unmarked_until(rewrite, sampled)
+    if any(is_mostly_dead(each, ends_ns[sampled.keys.searchsorted(each.sample[0])]) for each in indexes):
+        since_ns: dict[int, int] = {}
+        for states in rewrite.all_states():
+            ends_ns = _unmarked_until(rewrite, states)
+            keys.append(states.keys[ends_ns > 0])
+            until_ns.append(ends_ns[ends_ns > 0])
+            for policy, chosen in by_policy(expired := states[ends_ns > 0], rewrite.policies):
+                taken_ns = taken_from(expired[chosen], policy, until_ns[-1][chosen])
+                since_ns[policy.id] = max(since_ns.get(policy.id, 0), int(taken_ns.max()))
+        # An API that cannot read the archive goes by this.
+        sack.stores.indexer.policies.raise_raw_since(since_ns)
+    return np.concatenate(keys), np.concatenate(until_ns)
+
+
+def _unmarked_until(rewrite: Rewrite, states: States) -> Ints:
+    """For each metric, the end of its expired raw points if that is past its mark, or else 0."""
+    until_ns, known = np.zeros(len(states), np.int64), (states.policy_ids != 0).nonzero()[0]
+    for policy, chosen in by_policy(states[known], rewrite.policies):
+        own = states[known[chosen]]
+        recent_ns = rewrite.now_ns - policy.raw_timespan_ns - rewrite.tuning.clock_skew_ns
+        latest_ns = np.minimum(own.rolled_ns, max(0, recent_ns))
+        ends_ns = np.minimum(raw_retained_from(own, policy, rewrite.now_ns), open_from(latest_ns, policy))
+        until_ns[known[chosen]] = np.where(ends_ns > own.raw_from_ns, if_any_before(own, ends_ns), 0)
+    return until_ns

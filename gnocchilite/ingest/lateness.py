@@ -1,0 +1,87 @@
+"""Which of a request's measures are too old to be counted exactly. Only its reply can say so."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gnocchilite.archive import surely_taken_from
+from gnocchilite.backends import Backends
+from gnocchilite.incoming.batch import Measures
+from gnocchilite.model.errors import Damaged, Invalid, Unavailable
+from gnocchilite.model.policies import ArchivePolicy
+from gnocchilite.model.time import format_timestamp
+from gnocchilite.series.points import MAX_TIME_NS, Ints, Mask
+
+
+class Late(NamedTuple):
+    rows: Mask  # for each measure
+    taken_from_ns: Ints  # for each run
+
+    def error(self, run: int) -> Invalid:
+        return Invalid(
+            f"measures from before {format_timestamp(int(self.taken_from_ns[run]))} are too old, as the "
+            "others of their buckets are no longer kept. PUT whole buckets to replace that period, or "
+            "lengthen the archive policy's raw_timespan before the next outage"
+        )
+
+
+class _Policies(NamedTuple):
+    version: int
+    by_id: dict[int, ArchivePolicy]
+    # What holds for all of them, so that a request of recent measures costs one comparison.
+    shortest_raw_ns: int
+    latest_since_ns: int
+
+
+class Lateness:
+    """One for a process. Safe to share between threads."""
+
+    def __init__(self, backends: Backends) -> None:
+        self._backends, self._policies = backends, _Policies(-1, {}, 0, 0)
+
+    def find(self, measures: Measures, policies_version: int) -> Late | None:
+        """`policies_version` changes whenever a policy has."""
+        if not len(measures.times_ns):
+            return None
+        if (policies := self._policies).version != policies_version:
+            policies = self._load(policies_version)
+        archive, earliest_ns = self._backends.archive, int(measures.times_ns.min())
+        now_ns = archive.clock()
+        if earliest_ns >= max(now_ns - policies.shortest_raw_ns, policies.latest_since_ns):
+            return None
+        runs = measures.counts.nonzero()[0]
+        firsts_ns = np.minimum.reduceat(measures.times_ns, (measures.counts.cumsum() - measures.counts)[runs])
+        policy_ids, is_doubtful, doubtful_ns = measures.policy_ids[runs], np.zeros(len(runs), bool), {}
+        for id in np.unique(policy_ids).tolist():
+            if id not in policies.by_id:  # it was made during this request
+                policies = self._load(policies_version)
+            own = (policy_ids == id) & (firsts_ns < surely_taken_from(policies.by_id[id], now_ns))
+            if (first_ns := int(firsts_ns.min(where=own, initial=MAX_TIME_NS))) < MAX_TIME_NS:
+                is_doubtful, doubtful_ns[id] = is_doubtful | own, first_ns
+        if not doubtful_ns:
+            return None
+        from_ns, runs = np.zeros_like(measures.keys), runs[is_doubtful]
+        try:
+            from_ns[runs] = archive.taken_from(measures.keys[runs], doubtful_ns, policies.by_id)
+        except (Damaged, Unavailable) as error:
+            # Where no raw point has been let go, even an expired measure can be counted.
+            if any(time_ns < policies.by_id[id].raw_since_ns for id, time_ns in doubtful_ns.items()):
+                raise Unavailable(
+                    f"Old measures cannot be taken while their archive is unreadable: {error}"
+                ) from None
+        if not (firsts_ns[is_doubtful] < from_ns[runs]).any():
+            return None
+        return Late(measures.times_ns < from_ns.repeat(measures.counts), from_ns)
+
+    def record(self, measures: Measures, late: Late) -> None:
+        """For /v1/rejected and /v1/status."""
+        indexer, keys = self._backends.indexer, measures.keys.repeat(measures.counts)[late.rows]
+        indexer.rejections.add_late(keys, measures.times_ns[late.rows])
+        indexer.sacks.count_late(int(keys[0]) % self._backends.archive.layout.sacks, len(keys))
+
+    def _load(self, version: int) -> _Policies:
+        by_id = self._backends.indexer.policies.by_id()
+        shortest_ns = min((policy.raw_timespan_ns for policy in by_id.values()), default=0)
+        since_ns = max((policy.raw_since_ns for policy in by_id.values()), default=0)
+        self._policies = policies = _Policies(version, by_id, shortest_ns, since_ns)
+        return policies

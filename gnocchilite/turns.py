@@ -6,7 +6,7 @@ to it, so the first takes at most half, and lanes that all want more end up with
 
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -25,7 +25,7 @@ class Turns:
         self._free, self._free_for_reading = turns, turns - (turns + 2) // 4
         self._waiting_places, self._most_paused = waiting_places, turns // 2
         self._held: dict[Lane, int] = {}
-        self._paused: Counter[Lane] = Counter()
+        self._paused: set[threading.Lock] = set()
         # A waiter blocks on a lock of its own. A lane moves to the end whenever it is served.
         self._waiting: dict[Lane, deque[threading.Lock]] = {}
         self._lock = threading.Lock()
@@ -54,16 +54,19 @@ class Turns:
             return
         with self._lock:
             self._release(lane)
-            # A paused request keeps its memory, so only a few let later ones of their own lane begin.
-            ticket = self._enqueue(lane, at_front=self._paused[lane] >= self._most_paused)
-            self._paused[lane] += 1
-            self._waiting[lane] = self._waiting.pop(lane)
+            ticket = self._enqueue(lane, at_front=False)
+            self._paused.add(ticket)
+            queue = self._waiting.pop(lane)
+            # A paused request keeps its memory, so past a few they go before those that have not begun.
+            if len(self._paused.intersection(queue)) > self._most_paused:
+                queue = deque(sorted(queue, key=lambda each: each not in self._paused))
+            self._waiting[lane] = queue
             self._serve()
         try:
             self._await(lane, ticket, check)
         finally:
             with self._lock:
-                self._paused -= Counter([lane])
+                self._paused.remove(ticket)
 
     def _try_to_grant(self, lane: Lane) -> bool:
         held, reads = self._held.get(lane, 0), lane[1]

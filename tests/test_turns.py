@@ -68,6 +68,25 @@ def test_long_work_lets_a_waiting_request_through(tenant):
         paused.result(30)
 
 
+def test_only_a_few_of_a_tenant_s_long_requests_begin_and_those_take_turns():
+    shared, lane, slices = Turns(2, 100), ("a", True), []
+
+    def request(number, is_waiting):
+        shared.take(lane, is_waiting.set)
+        for _ in range(4):
+            slices.append(number)
+            shared.pass_on(lane, lambda: None)
+        shared.give(lane)
+
+    shared.take(lane)
+    with ThreadPoolExecutor(4) as pool:
+        for number in range(4):
+            pool.submit(request, number, is_waiting := threading.Event())
+            assert is_waiting.wait(30)
+        shared.give(lane)
+    assert slices == [0, 1] * 4 + [2, 3] * 4
+
+
 def test_a_tenant_cannot_fill_the_waiting_places():
     shared, greedy = Turns(1, 4), ("a", True)
     shared.take(greedy)

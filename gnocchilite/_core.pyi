@@ -175,6 +175,164 @@ class Page:
 
 # Labelled series
 
+_Keys: TypeAlias = _Ints  # a row for each series, which begins with the two words of its key
+_Extent: TypeAlias = Sequence[int]  # the top 63 bits of the first and last key; the first and last time
+_Totals: TypeAlias = tuple[int, int, _Extent]  # a part's series, rows and extent
+_Sink: TypeAlias = Callable[[bytes, bytes, _Totals], None]  # takes a part's pages and its directory
+_Sizes: TypeAlias = tuple[int, int, int]  # a page's rows and series, and a part's bytes
+_Batch: TypeAlias = tuple[int, int, int, bytes]  # its sack, its runs, its samples and its bytes
+# The index, the runs in which a series must have rows if it must, the matchers, the start and the stop.
+_Selection: TypeAlias = tuple[Sequence[Run], Sequence[Run] | None, Sequence[Matcher], int, int]
+
+def keys_of(labels: LabelSets) -> _Keys:
+    """Keys sort as unsigned numbers."""
+
+def sacks_of_keys(keys: _Keys, sacks: int) -> _Ints: ...
+def sack_of_name(name: str, sacks: int) -> int: ...
+def read_directory(frame: bytes, what: str) -> tuple[bytes, _Totals]:
+    """The header that the part's writer was given, and what the part holds."""
+
+@final
+class Sender:
+    """Who writes. One who `may_assign` writes for the tenant that `__tenant__` or `project_label` names.
+
+    A label in `reserved` gets the prefix `exported_` unless it has the value given there.
+    """
+
+    def __new__(
+        cls,
+        tenant: str,
+        may_assign: bool,
+        project_label: str | None,
+        reserved: Sequence[tuple[str, str]],
+        max_labels: int,
+        max_characters: int,
+    ) -> Sender: ...
+
+@final
+class Announced:
+    """The series whose labels this process has queued, and for which hours."""
+
+    def __new__(cls, max_bytes: int) -> Announced: ...
+    def clear(self) -> None: ...
+    def resolve(self, decoded: Decoded, sender: Sender) -> Resolved: ...
+    def confirm(self, write: Resolved, now_hour: int) -> None:
+        """Call it once the batches are queued. `now_hour` counts hours from any start."""
+
+@final
+class Resolved:
+    """A request's runs with their keys."""
+
+    @property
+    def earliest_ns(self) -> int: ...
+    def refused(self) -> list[tuple[int, str]]:
+        """The runs whose labels are wrong, each with the cause."""
+    def runs_before(self, time_ns: int) -> tuple[_Ints, _Keys]:
+        """Those that have an earlier sample."""
+    def labels(self, runs: _Ints) -> LabelSets:
+        """As they are stored, with `__tenant__`."""
+    @property
+    def announcement_count(self) -> int: ...
+    def announcements(self) -> tuple[_Ints, _Keys, LabelSets, _Ints, _Ints]:
+        """The runs whose labels must be sent, and the start and stop of their samples' hours."""
+    def batches(
+        self, sacks: int, from_ns: _Ints | None
+    ) -> tuple[list[_Batch], list[tuple[int, int, int, int]]]:
+        """No run takes a sample before its `from_ns`, or outside the years 1970 to 2199.
+
+        It also lists each run of which samples were left out, with their number and first and last time.
+        """
+
+@final
+class Arrivals:
+    """The content of some batches. Raises `Damaged` or `TooNew`."""
+
+    def __new__(cls, batches: Sequence[bytes]) -> Arrivals: ...
+    def take_misrouted(self, sack: int, sacks: int) -> list[_Batch]: ...
+    def write_index(self, writer: IndexWriter) -> None: ...
+    def write_samples(self, writer: RowWriter) -> None: ...
+
+@final
+class RowWriter:
+    def __new__(
+        cls,
+        header: bytes,
+        sizes: _Sizes,
+        sink: _Sink,
+        columns: Sequence[str],
+        predictors: Sequence[tuple[int, int]],
+        granularity_ns: int,
+    ) -> RowWriter: ...
+    def add(self, keys: _Keys, counts: _Ints, times_ns: _Ints, columns: Sequence[_Floats]) -> None:
+        """Rows that sort after all that were added before."""
+    def finish(self) -> None: ...
+
+@final
+class IndexWriter:
+    def __new__(cls, header: bytes, sizes: _Sizes, sink: _Sink) -> IndexWriter: ...
+    def add(self, labels: LabelSets, first_ns: _Ints | int, last_ns: _Ints | int) -> None:
+        """Series in the order of their keys, which sort after all that were added before."""
+    def finish(self) -> None: ...
+
+@final
+class Run:
+    """A part is its object, its directory's offset and length, its extent, and a message if it is lost."""
+
+    def __new__(
+        cls, parts: Sequence[tuple[str, int, int, _Extent, str | None]], granularity_ns: int
+    ) -> Run: ...
+
+@final
+class Wanted:
+    """Series, each with a range of time. A key may come again with a later range."""
+
+    def __new__(cls, keys: _Keys, start_ns: _Ints | int, stop_ns: _Ints | int) -> Wanted: ...
+    def touches(self, extent: _Extent) -> bool: ...
+
+@final
+class PageCache:
+    def __new__(cls, max_bytes: int) -> PageCache: ...
+
+@final
+class Reader:
+    """Runs are given lowest precedence first. `read` fetches ranges: an object, an offset and a length each.
+
+    Damage raises `Damaged`, unless the reader `notes_losses` and goes on.
+    """
+
+    def __new__(
+        cls,
+        read: Callable[[list[tuple[str, int, int]]], Sequence[bytes]],
+        cache: PageCache | None,
+        notes_losses: bool,
+    ) -> Reader: ...
+    def losses(self) -> list[tuple[str, _Extent]]: ...
+    def series(self, selection: _Selection, enough: int, with_labels: bool) -> tuple[_Keys, LabelSets]:
+        """In the order of their keys. It stops soon after it has `enough`."""
+    def label_names(self, selection: _Selection) -> set[str]: ...
+    def label_values(self, selection: _Selection, label: str) -> set[str]: ...
+    def labels_of(self, index: Sequence[Run], wanted: Wanted) -> LabelSets:
+        """A series that the index lacks has none."""
+    def entries_in(self, index: Run) -> tuple[_Keys, _Ints, _Ints]:
+        """Each with the start and stop of the hours in which it may have samples."""
+    def read(
+        self, runs: Sequence[Run], wanted: Wanted, columns: Sequence[str], max_rows: int, settles: bool
+    ) -> tuple[_Ints, _Ints, list[_Floats], Histograms | None]:
+        """Counts, times and columns. Unless it `settles` them, a series has its rows run by run."""
+    def have_rows(self, runs: Sequence[Run], wanted: Wanted) -> _Mask:
+        """A bucket counts if any of it lies in the range."""
+    def last_times(self, runs: Sequence[Run], wanted: Wanted) -> _Ints:
+        """It is -1 for a series without rows."""
+    def series_in(self, runs: Sequence[Run], extent: _Extent) -> tuple[_Keys, _Ints]:
+        """The series that have rows in an extent, each with a row of its first time, last time and count."""
+    def columns(self, runs: Sequence[Run]) -> set[str]: ...
+    def merge_rows(
+        self, runs: Sequence[Run], columns: Sequence[str], cuts: Wanted, writers: Sequence[RowWriter]
+    ) -> None:
+        """Less the rows in `cuts`. There is one writer, one for each sack, or none if it is only a check."""
+    def merge_index(self, runs: Sequence[Run], cuts: Wanted, writers: Sequence[IndexWriter]) -> None:
+        """As `merge_rows`. A key that has a cut is left out whole."""
+
 # PromQL
 
 @final

@@ -1,6 +1,7 @@
 //! The ways in which work fails. Each becomes the exception of the same name in `model/errors.py`.
 
 use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[derive(Debug)]
 pub enum Error {
@@ -49,3 +50,8 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// A panic leaves every cache and list here whole, so a lock that it held may be taken again.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

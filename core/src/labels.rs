@@ -24,6 +24,18 @@ impl<'a> Labels<'a> {
         Self(text)
     }
 
+    /// `None` unless the text is canonical.
+    pub fn checked(text: &'a str) -> Option<Self> {
+        let (mut length, mut before) = (0, "");
+        for (name, value) in Self(text).pairs() {
+            if name <= before || value.is_empty() {
+                return None;
+            }
+            (length, before) = (length + name.len() + value.len() + 2, name);
+        }
+        (length == text.len()).then_some(Self(text))
+    }
+
     pub fn as_str(self) -> &'a str {
         self.0
     }

@@ -4,6 +4,7 @@
 pub mod decode;
 pub mod error;
 pub mod histogram;
+pub mod labelled;
 pub mod labels;
 pub mod matchers;
 pub mod page;

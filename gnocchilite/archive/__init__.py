@@ -3,6 +3,9 @@
 from gnocchilite.archive.archive import Archive
 from gnocchilite.archive.format.manifest import Loss
 from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
+from gnocchilite.archive.labelled.reading import Found
+from gnocchilite.archive.labelled.reading import Reading as LabelledReading
+from gnocchilite.archive.labelled.retention import Retention
 from gnocchilite.archive.migrate import keep_measures
 from gnocchilite.archive.placement import MARKER_FOLDER, Home, Paused, markers_in, read_home, write_home
 from gnocchilite.archive.read.presence import Presence, Span
@@ -25,14 +28,17 @@ __all__ = [
     "Adoption",
     "Archive",
     "Findings",
+    "Found",
     "Home",
     "Inspector",
+    "LabelledReading",
     "Layouts",
     "Loss",
     "Orphans",
     "Outcome",
     "Paused",
     "Presence",
+    "Retention",
     "Selection",
     "Span",
     "States",

@@ -9,10 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from gnocchilite import telemetry
+from gnocchilite import _core, telemetry
 from gnocchilite.archive.clock import TrustedClock, uptime_ns
 from gnocchilite.archive.correct.moves import move
 from gnocchilite.archive.correct.ranges import Replacement, check_range, replace_range
+from gnocchilite.archive.labelled.archive import LabelledArchive
+from gnocchilite.archive.labelled.upkeep import merge_neglected_labelled
 from gnocchilite.archive.placement import Paused, Placement
 from gnocchilite.archive.read.fetcher import Cache, Fetcher
 from gnocchilite.archive.read.lookup import whole_states
@@ -69,6 +71,7 @@ class Archive:
             self.placement,
             tuning,
             Cache(tuning.cache_bytes),
+            _core.PageCache(tuning.cache_bytes),
             lambda: self.clock(),
             self.trusted_clock,
             lambda: self.uptime(),
@@ -76,6 +79,7 @@ class Archive:
         self._sacks: dict[int, tuple[Sack, Passes]] = {}
         self._expiries: dict[int, RawExpiry] = {}
         self._lock = threading.Lock()
+        self.labelled = LabelledArchive(self.stores, self.sack, self._drain)
 
     @property
     def layout(self) -> Layout:
@@ -112,13 +116,15 @@ class Archive:
         with self._lock:
             self._sacks.pop(number, None)
             self._expiries.pop(number, None)
+        self.labelled.forget(number)
 
     def process(self, number: int) -> Outcome:
         """Run one pass. The outcome is false if nothing was queued."""
         sack, passes = self._entry(number)
         outcome = passes.run()
-        while outcome and sack.with_snapshot(partial(merge_neglected, sack), sack.last_pointer):
-            pass
+        for merge in (merge_neglected, merge_neglected_labelled) if outcome else ():
+            while sack.with_snapshot(partial(merge, sack), sack.last_pointer):
+                pass
         return outcome
 
     def compact(self, number: int, max_rows: float = math.inf) -> bool:
@@ -157,6 +163,7 @@ class Archive:
             # The change is made, and metricd reports a sack that it cannot refit either.
             with suppress(Damaged, Unavailable):
                 rows_left -= self.refit(number, rows_left)
+        self.labelled.expire_all()
 
     def delay_deletion(self) -> None:
         """For a process that from now on calls `delete_replaced` regularly."""
@@ -259,8 +266,11 @@ class Archive:
 
     def refresh(self, keys: Ints, timeout_s: float = REFRESH_TIMEOUT_S) -> None:
         """Return once what is queued for these metrics is readable. Runs the passes if no worker does."""
+        self._drain([number for number, _ in self._by_sack(keys)], timeout_s)
+
+    def _drain(self, numbers: Collection[int], timeout_s: float = REFRESH_TIMEOUT_S) -> None:
         incoming, began = self.incoming, time.monotonic()
-        awaited = incoming.newest([number for number, _ in self._by_sack(keys)])
+        awaited = incoming.newest(numbers)
         if not awaited:
             return
         has_workers = any(member.role == WORKER for member in self.indexer.members.live())

@@ -9,13 +9,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from gnocchilite import telemetry
+from gnocchilite import _core, telemetry
 from gnocchilite.archive.format.frames import seal_record, unseal_record
-from gnocchilite.archive.format.manifest import Catalog, Loss, Manifest, Place, Run, RunHeader, in_order
+from gnocchilite.archive.format.manifest import (
+    Catalog,
+    LabelledCatalog,
+    LabelledRun,
+    Loss,
+    Manifest,
+    Place,
+    Run,
+    RunHeader,
+    in_order,
+)
 from gnocchilite.archive.format.objects import Draft, folder_of, new_name
 from gnocchilite.archive.placement import Placement
 from gnocchilite.archive.read.fetcher import Cache
@@ -30,11 +40,13 @@ from gnocchilite.model.sacks import Layout, Pointer
 from gnocchilite.storage.base import Listed, ObjectMissing, ObjectStore, Range
 
 T = TypeVar("T")
-R = TypeVar("R", Manifest, Catalog)
+R = TypeVar("R", Manifest, Catalog, LabelledCatalog)
+C = TypeVar("C", Catalog, LabelledCatalog)
 
 _ATTEMPTS = 30  # at a sack that others keep changing
 _PARALLEL_SACKS = 8
 _MAX_OBJECT_BYTES = 64 * 2**20
+_CATALOG_EXPANSION = 12  # from its stored bytes to those in memory
 
 
 @dataclass(slots=True)
@@ -46,6 +58,7 @@ class Stores:
     placement: Placement
     tuning: Tuning
     cache: Cache
+    labelled_cache: _core.PageCache
     clock: Callable[[], int]  # the host's
     trusted_clock: Callable[[], int]  # for whatever cannot be undone
     uptime: Callable[[], int]
@@ -81,6 +94,7 @@ class Sack:
         self.correcting = threading.Lock()  # two corrections at once would only make each other start over
         self.rewritten_version = 0  # that a roll or merge under way in this process began from
         self.strays_seen_ns: dict[str, int] = {}  # by name: since when sweeps have seen it
+        self.labelled_view: Any = None  # for `labelled.view` to keep the last that it made
         self._latest: Snapshot | None = None
 
     @property
@@ -136,18 +150,25 @@ class Sack:
         return unseal_record(frame, kind, f"the {kind.__name__.lower()} in object {place.name}")
 
     def blocks(self, manifest: Manifest) -> tuple[Run, ...]:
-        if manifest.catalog is None:
-            return ()
-        catalog: Catalog | None = self.stores.cache.get(manifest.catalog)
+        return self._catalog(manifest.catalog, Catalog).blocks if manifest.catalog else ()
+
+    def labelled_runs(self, manifest: Manifest) -> list[LabelledRun]:
+        """Lowest precedence first."""
+        young, place = manifest.labelled.runs, manifest.labelled.catalog
+        lasting = self._catalog(place, LabelledCatalog).runs if place else ()
+        return sorted([*lasting, *young], key=lambda run: run.header.order)
+
+    def _catalog(self, place: Place, kind: type[C]) -> C:
+        catalog: C | None = self.stores.cache.get(place)
         if catalog is None:
-            catalog = self.read_record(manifest.catalog, Catalog)
-            parts = sum(len(run.parts) for run in catalog.blocks)
-            self.stores.cache.put(manifest.catalog, catalog, 1024 * (1 + parts))
-        return catalog.blocks
+            catalog = self.read_record(place, kind)
+            self.stores.cache.put(place, catalog, _CATALOG_EXPANSION * place.length)
+        return catalog
 
     def live_names(self, snapshot: Snapshot) -> set[str]:
         snapshot.manifest.require_writable()  # or it may list objects in a way that we do not see
-        return _names_but_blocks(snapshot) | part_names(self.blocks(snapshot.manifest))
+        blocks, labelled = self.blocks(snapshot.manifest), self.labelled_runs(snapshot.manifest)
+        return _names_but_blocks(snapshot) | part_names(blocks) | part_names(labelled)
 
     def find(self, names: Iterable[str]) -> list[Listed]:
         """Those of these objects that exist. It reads them, since a listing may lag."""
@@ -166,8 +187,9 @@ class Sack:
 
     def write_catalog(self, pointer: Pointer, blocks: Iterable[Run]) -> Place | None:
         catalog = Catalog(in_order(blocks))
-        if not catalog.blocks:
-            return None
+        return self.write_record(pointer, catalog) if catalog.blocks else None
+
+    def write_record(self, pointer: Pointer, catalog: Catalog | LabelledCatalog) -> Place:
         draft = Draft(new_name(self.folder, pointer), seal_record(catalog))
         self.stores.placement.writable_store().put(draft.name, draft.finish())
         return Place(draft.name, 0, len(draft.pages))
@@ -208,8 +230,11 @@ class Sack:
         self._latest = new
         return new
 
-    def delete_replaced(self, old: Snapshot, new: Snapshot, dropped_blocks: Collection[str] = ()) -> None:
-        names = (_names_but_blocks(old) | set(dropped_blocks)) - _names_but_blocks(new)
+    def delete_replaced(
+        self, old: Snapshot, new: Snapshot, dropped: Collection[str] = (), kept: Collection[str] = ()
+    ) -> None:
+        """The last two say which objects of catalogs the commit has dropped, and which it has kept."""
+        names = (_names_but_blocks(old) | set(dropped)).difference(_names_but_blocks(new), kept)
         if self.stores.delays_deletion:
             self.replaced.add(names, time.monotonic_ns())
         elif names and not is_backup_running(self.stores.indexer):
@@ -274,14 +299,15 @@ class Sack:
         self.stores.store.delete(sorted(names - self.with_snapshot(self.live_names)))
 
 
-def part_names(runs: Iterable[Run]) -> set[str]:
+def part_names(runs: Iterable[Run | LabelledRun]) -> set[str]:
     return {part.name for run in runs for part in run.parts}
 
 
 def manifest_names(manifest: Manifest) -> set[str]:
-    """The objects that it names itself, which leaves out the blocks."""
-    names = {*part_names(manifest.segments), *(loss.name for loss in manifest.losses)}
-    return names | {manifest.catalog.name} if manifest.catalog else names
+    """The objects that it names itself, which leaves out those in its catalogs."""
+    labelled = manifest.labelled
+    others = (*manifest.losses, *labelled.losses, manifest.catalog, labelled.catalog)
+    return part_names([*manifest.segments, *labelled.runs]) | {each.name for each in others if each}
 
 
 def _names_but_blocks(snapshot: Snapshot) -> set[str]:

@@ -32,6 +32,13 @@ class Tuning:
     long_block_rows_per_series: int = 4096
     long_block_rows: int = 2**20
     huge_block_rows: int = 2**28
+    summarised_samples_an_hour: int = 8  # sparser labelled series are as quick to read as their summaries
+    long_index_entries: int = 2**16  # with fewer, a run of the index is merged again however old it is
+
+    def is_long(self, rows: int, series: int) -> bool:
+        return rows >= min(
+            max(self.long_block_rows, self.long_block_rows_per_series * series), self.huge_block_rows
+        )
 
     def rows_at_once(self, columns: int) -> int:
         """How many rows fit in memory with this many columns of values, besides keys, times and sorting."""

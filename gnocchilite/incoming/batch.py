@@ -49,6 +49,17 @@ class Measures(NamedTuple):
         )
 
 
+def with_tokens(batches: Sequence[tuple[int, int, int, bytes]]) -> dict[int, Batch]:
+    """Each is given as its sack, its runs, its measures and its bytes."""
+    tokens = os.urandom(16 * len(batches)).hex()
+    return {each[0]: Batch(tokens[32 * at : 32 * at + 32], *each[1:]) for at, each in enumerate(batches)}
+
+
+def is_labelled(payload: bytes) -> bool:
+    """The core writes and reads the batches of labelled series."""
+    return payload[:3] == b"GLS"
+
+
 def split_into_batches(measures: Measures, sacks: int) -> dict[int, Batch]:
     """One batch for each sack that gets a measure."""
     if len(measures.times_ns) <= _FEW_MEASURES:

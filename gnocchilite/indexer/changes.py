@@ -22,6 +22,7 @@ from gnocchilite.indexer.sql.dialects import to_json
 from gnocchilite.indexer.sql.schema import changes
 
 POLICIES, RULES, TYPES = "policies", "rules", "types"
+LABELLED = "labelled"  # entries have left the index of labelled series, or they have another default policy
 
 _PENDING = "changes"
 _KEPT_ENTRIES = 100_000

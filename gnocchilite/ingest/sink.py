@@ -4,10 +4,12 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 
 from gnocchilite import telemetry
 from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import BacklogOptions
+from gnocchilite.incoming.base import Batch
 from gnocchilite.incoming.batch import Measures, split_into_batches
 from gnocchilite.ingest.decode.columns import Columns
 from gnocchilite.model.errors import Backlogged, Unavailable
@@ -35,23 +37,29 @@ class Sink:
 
         After `Unavailable` some of them may be queued. Sending all again is safe: the last value wins.
         """
-        if not len(times_ns := measures.times_ns):
-            return
+        if len(measures.times_ns):
+            self.append(partial(split_into_batches, measures), len(measures.times_ns))
+            if ended:
+                self._reopen_resources(measures, ended)
+
+    def append(self, split: Callable[[int], Mapping[int, Batch]], offered: int) -> None:
+        """`split` makes batches for a number of sacks, of up to `offered` measures."""
         try:
             if self._clock() - self._read_at_s >= _TRUST_ROOM_S:
                 self._read()
-            batches = split_into_batches(measures, self._sacks)
+            if not (batches := split(self._sacks)):
+                return
             self._require_room(batches)
             self._backends.incoming.append(batches)
-            for sack, batch in batches.items():
-                self._waiting[sack] += batch.measures
-            self._total, self._is_exact = self._total + len(times_ns), False
-            if ended:
-                self._reopen_resources(measures, ended)
         except Unavailable:
-            telemetry.count_measures("refused", len(times_ns))
+            telemetry.count_measures("refused", offered)
             raise
-        telemetry.count_measures("accepted", len(times_ns))
+        queued = 0
+        for sack, batch in batches.items():
+            self._waiting[sack] += batch.measures
+            queued += batch.measures
+        self._total, self._is_exact = self._total + queued, False
+        telemetry.count_measures("accepted", queued)
 
     def _read(self) -> None:
         """The number of sacks too, since a process may have been frozen while it was changed."""

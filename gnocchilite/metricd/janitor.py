@@ -56,6 +56,7 @@ class Janitor:
             if strays := self._archive.sweep(sack, is_patient=not thorough):
                 log.info("sack %d: swept %d stray objects", sack, strays)
         self._archive.refit(sack)
+        self._archive.labelled.expire(sack)
         is_expiring = self._archive.expire_raw(sack)
         if is_expiring or self._archive.has_strays(sack):
             self._seen.pop(sack, None)  # so that the next round goes on with it

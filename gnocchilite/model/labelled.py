@@ -5,6 +5,8 @@ from gnocchilite.model.resource_types import Attribute, ResourceType
 from gnocchilite.model.time import DAY_NS, HOUR_NS
 
 NAME = "__name__"
+TENANT = "__tenant__"
+POLICY_SETTING = "labelled_policy"  # names the policy of the series that no rule matches
 LABELS = "labels"
 LABEL_SET = ResourceType("prometheus_labels", {LABELS: Attribute("labels")})
 

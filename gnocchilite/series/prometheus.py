@@ -8,6 +8,7 @@ from gnocchilite.series.points import Floats, Mask
 
 _STALE_BITS = 0x7FF0_0000_0000_0002
 _QUIET_BIT = 1 << 51
+_HISTOGRAM_TAG = 0x7FFA_B5E0
 STALE = np.int64(_STALE_BITS).view(np.float64)
 
 
@@ -15,6 +16,12 @@ def is_stale(values: Floats) -> Mask:
     # Arithmetic on the marker sets its quiet bit.
     stale: Mask = (values.view(np.int64) | _QUIET_BIT) == (_STALE_BITS | _QUIET_BIT)
     return stale
+
+
+def is_histogram(values: Floats) -> Mask:
+    """Which values stand for a native histogram, whose place in a table they hold."""
+    histograms: Mask = values.view(np.int64) >> 32 == _HISTOGRAM_TAG
+    return histograms
 
 
 def format_decimal(value: float) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gnocchilite._core import Histograms
 from gnocchilite.series.points import NO_FLOATS, NO_INTS, Floats, Ints, Mask, Points
 from gnocchilite.series.runs import locate, run_rows
 
@@ -32,6 +33,7 @@ class SeriesSet:
     counts: Ints
     times_ns: Ints
     values: Floats
+    histograms: Histograms | None = None  # only labelled series have any
 
     def __len__(self) -> int:
         return len(self.times_ns)
@@ -57,7 +59,8 @@ class SeriesSet:
         if len(pieces) <= 1:
             return pieces[0] if pieces else SeriesSet(keys, np.zeros_like(keys), NO_INTS, NO_FLOATS)
         columns = zip(*((piece.counts, piece.times_ns, piece.values) for piece in pieces), strict=True)
-        return SeriesSet(keys, *map(np.concatenate, columns))
+        counts, times_ns, values = map(np.concatenate, columns)
+        return SeriesSet(keys, counts, times_ns, values)
 
     def points(self) -> Points:
         return Points(self.keys.repeat(self.counts), self.times_ns, self.values)

@@ -1,11 +1,11 @@
 //! Stored bytes: checksummed frames, Zstandard, and a cursor that never reads past the end.
 
-use std::cell::RefCell;
+use std::sync::Mutex;
 
 use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective::{ZSTD_e_continue, ZSTD_e_end, ZSTD_e_flush};
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, InBuffer, OutBuffer, ResetDirective};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, lock};
 
 /// A frame begins with a checksum and a version.
 pub const ENVELOPE_BYTES: usize = 5;
@@ -38,16 +38,23 @@ pub fn unseal<'a>(frame: &'a [u8], newest: u8, what: &dyn Fn() -> String) -> Res
     Ok((frame[4], Cursor { bytes: frame, at: ENVELOPE_BYTES }))
 }
 
-thread_local! {
-    static COMPRESSOR: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
-    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+// Contexts are pooled, since a process has hundreds of threads, of which few work at once.
+static COMPRESSORS: Mutex<Vec<CCtx<'static>>> = Mutex::new(Vec::new());
+static DECOMPRESSORS: Mutex<Vec<DCtx<'static>>> = Mutex::new(Vec::new());
+
+fn with_pooled<C: Default, T>(pool: &Mutex<Vec<C>>, work: impl FnOnce(&mut C) -> T) -> T {
+    let pooled = lock(pool).pop();
+    let mut context = pooled.unwrap_or_default();
+    let result = work(&mut context);
+    lock(pool).push(context);
+    result
 }
 
 /// One Zstandard frame, in which each sizeable piece ends a block, and so gets a Huffman code of its own.
 pub fn compress(pieces: &[&[u8]]) -> Vec<u8> {
     let size: usize = pieces.iter().map(|piece| piece.len()).sum();
     let mut packed = Vec::with_capacity(zstd_safe::compress_bound(size) + 16 * pieces.len());
-    let mut write = |context: &mut CCtx| {
+    let write = |context: &mut CCtx| {
         context.reset(ResetDirective::SessionOnly)?;
         context.set_parameter(CParameter::CompressionLevel(1))?;
         context.set_pledged_src_size(Some(size as u64))?;
@@ -59,7 +66,7 @@ pub fn compress(pieces: &[&[u8]]) -> Vec<u8> {
         }
         Ok::<_, usize>(())
     };
-    COMPRESSOR.with_borrow_mut(|context| write(context)).expect("the buffer has room for any input");
+    with_pooled(&COMPRESSORS, write).expect("the buffer has room for any input");
     packed
 }
 
@@ -72,9 +79,7 @@ pub fn decompressed_size(packed: &[u8]) -> Result<usize> {
 
 pub fn decompress(packed: &[u8]) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(decompressed_size(packed)?);
-    DECOMPRESSOR
-        .with_borrow_mut(|context| context.decompress(&mut bytes, packed))
-        .map_err(|_| malformed())?;
+    with_pooled(&DECOMPRESSORS, |context| context.decompress(&mut bytes, packed)).map_err(|_| malformed())?;
     Ok(bytes)
 }
 

@@ -32,6 +32,11 @@ impl Rows {
         self.histograms.clear();
     }
 
+    pub fn reserve(&mut self, rows: usize) {
+        self.times_ns.reserve(rows);
+        self.columns.iter_mut().for_each(|column| column.reserve(rows));
+    }
+
     pub fn histogram(&self, row: usize) -> Option<&Histogram> {
         self.histograms.get(histogram_place(*self.columns.first()?.get(row)?)?)
     }

@@ -3,6 +3,8 @@
 //! These files only convert arguments and results, and release the GIL around the work.
 
 mod decode;
+mod intake;
+mod labelled;
 mod labels;
 mod pages;
 mod promql;
@@ -44,6 +46,8 @@ impl From<PyErr> for Error {
 #[pymodule]
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     decode::register(module)?;
+    intake::register(module)?;
+    labelled::register(module)?;
     labels::register(module)?;
     pages::register(module)?;
     promql::register(module)?;

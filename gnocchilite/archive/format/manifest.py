@@ -89,6 +89,57 @@ class Place(Struct, frozen=True, array_like=True):
     length: int
 
 
+class Content(IntEnum):
+    """What a run of labelled series holds."""
+
+    INDEX = 0  # each key's labels, and the hours in which it may have samples
+    SAMPLES = 1  # of two with the same key and time, that of the higher order counts
+    BUCKETS = 2  # all that is left of samples that have expired
+    SUMMARIES = 3  # of the samples in one object, by the hour, for long graphs
+
+
+class LabelledHeader(Struct, frozen=True, array_like=True):
+    content: Content
+    order: int  # the manifest version that brought its newest rows
+    granularity_ns: int = 0  # buckets and summaries only
+    source: str = ""  # summaries only: the object of their samples
+
+
+class LabelledRun(Struct, frozen=True, array_like=True):
+    """As `Run`. Its parts' extents have only the top 63 bits of their keys."""
+
+    header: LabelledHeader
+    parts: tuple[Part, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+    @property
+    def series(self) -> int:
+        return sum(part.series for part in self.parts)
+
+
+class LabelledLoss(Struct, frozen=True, array_like=True):
+    """As `Loss`."""
+
+    name: str
+    header: LabelledHeader
+    extent: Extent
+
+
+class LabelledCatalog(Struct, frozen=True):
+    runs: tuple[LabelledRun, ...]
+
+
+class Labelled(Struct, frozen=True, omit_defaults=True):
+    """A sack's labelled series."""
+
+    runs: tuple[LabelledRun, ...] = ()  # the small ones, which soon change
+    catalog: Place | None = None  # lists the others
+    losses: tuple[LabelledLoss, ...] = ()
+
+
 class Manifest(Struct, frozen=True, omit_defaults=True):
     version: int = 0
     parent: str = ""
@@ -102,6 +153,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     rolled_version: int = 0  # the last version that wrote buckets
     newest_ns: int | None = None  # no metric's newest point is later; None if that is not known
     shapes: dict[int, Shape] = field(default_factory=dict)  # by policy id, as of its last refit
+    labelled: Labelled = Labelled()
 
     def shape_of(self, policy: ArchivePolicy) -> Shape:
         """The one that the sack's blocks fit."""
@@ -132,13 +184,32 @@ def in_order(runs: Iterable[Run]) -> tuple[Run, ...]:
     )
 
 
+def labelled_in_order(runs: Iterable[LabelledRun]) -> tuple[LabelledRun, ...]:
+    """Lowest precedence first; without empty runs, and without summaries whose samples are gone."""
+    filled = [run for run in runs if run.parts]
+    sources = {
+        "",
+        *(part.name for run in filled if run.header.content is Content.SAMPLES for part in run.parts),
+    }
+    return tuple(
+        sorted((run for run in filled if run.header.source in sources), key=lambda run: run.header.order)
+    )
+
+
 def differ_only_in_fresh(old: Manifest, new: Manifest) -> bool:
     """As they do if only passes, and merges of their segments, came between them."""
 
     def settled(manifest: Manifest) -> Manifest:
         segments = tuple(run for run in manifest.segments if run.header.kind is not Kind.FRESH)
         return structs.replace(
-            manifest, version=0, parent="", segments=segments, taken=(), states_version=0, newest_ns=None
+            manifest,
+            version=0,
+            parent="",
+            segments=segments,
+            taken=(),
+            states_version=0,
+            newest_ns=None,
+            labelled=Labelled(),
         )
 
     return settled(old) == settled(new)

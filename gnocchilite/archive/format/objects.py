@@ -18,7 +18,7 @@ from gnocchilite.series.points import Ints
 
 SET_ASIDE_FOLDER = "set-aside"
 TRAILER = struct.Struct("<II4s")  # length of the index, length of the manifest, magic
-_MAGIC = b"GLTO"
+_MAGICS = b"GLTO", b"GLTS"  # the second for labelled series, whose pages have a directory for an index
 _NAME = re.compile(r".*/(\d+)-(\d+)-[0-9a-f]{16}")
 
 
@@ -49,11 +49,11 @@ class Draft(NamedTuple):
     name: str
     pages: bytes = b""
     page_index: bytes = b""
+    is_labelled: bool = False
 
     def finish(self, manifest: bytes = b"") -> bytes:
-        return b"".join(
-            [self.pages, self.page_index, manifest, TRAILER.pack(len(self.page_index), len(manifest), _MAGIC)]
-        )
+        trailer = TRAILER.pack(len(self.page_index), len(manifest), _MAGICS[self.is_labelled])
+        return b"".join([self.pages, self.page_index, manifest, trailer])
 
 
 def parse_trailer(name: str, size: int, trailer: bytes) -> tuple[Place, Place]:
@@ -61,7 +61,7 @@ def parse_trailer(name: str, size: int, trailer: bytes) -> tuple[Place, Place]:
     if len(trailer) == TRAILER.size:
         index_length, manifest_length, magic = TRAILER.unpack(trailer)
         manifest_offset = size - TRAILER.size - manifest_length
-        if magic == _MAGIC and index_length <= manifest_offset:
+        if magic in _MAGICS and index_length <= manifest_offset:
             index = Place(name, manifest_offset - index_length, index_length)
             return index, Place(name, manifest_offset, manifest_length)
     raise Damaged(f"the trailer of object {name} is unreadable")

@@ -73,7 +73,7 @@ class Fetcher:
                             run.header,
                             part.extent,
                         )
-        for where, frame in self._read(missing).items():
+        for where, frame in read_joined(self._store, missing).items():
             if index := self._decode(partial(Index, name=where.name), frame, where, *missing[where]):
                 self._cache.put(where.name, index, index.memory_bytes)
                 found[where.name] = index
@@ -101,7 +101,7 @@ class Fetcher:
                 if page is None:
                     where = Range(index.name, int(index.offsets[number]), int(index.lengths[number]))
                     missing[where] = index, number
-        for where, frame in self._read(missing).items():
+        for where, frame in read_joined(self._store, missing).items():
             index, number = missing[where]
             what = f"page {number} of object {where.name}"
             decode = partial(Page, columns=index.columns, what=what)
@@ -131,22 +131,23 @@ class Fetcher:
             self._losses.add(Loss(where.name, header, extent))
             return None
 
-    def _read(self, ranges: Iterable[Range]) -> dict[Range, bytes]:
-        groups: list[list[Range]] = []
-        for each in sorted(ranges):
-            last = groups[-1][-1] if groups else None
-            if last and last.name == each.name and each.offset - last.offset - last.length <= _MAX_GAP_BYTES:
-                groups[-1].append(each)
-            else:
-                groups.append([each])
-        if not groups:
-            return {}
-        spans = [
-            group[0]._replace(length=group[-1].offset + group[-1].length - group[0].offset)
-            for group in groups
-        ]
-        return {
-            each: data[each.offset - span.offset : each.offset - span.offset + each.length]
-            for group, span, data in zip(groups, spans, self._store.read(spans), strict=True)
-            for each in group
-        }
+
+def read_joined(store: ObjectStore, ranges: Iterable[Range]) -> dict[Range, bytes]:
+    """Neighbouring ranges are fetched as one."""
+    groups: list[list[Range]] = []
+    for each in sorted(ranges):
+        last = groups[-1][-1] if groups else None
+        if last and last.name == each.name and each.offset - last.offset - last.length <= _MAX_GAP_BYTES:
+            groups[-1].append(each)
+        else:
+            groups.append([each])
+    if not groups:
+        return {}
+    spans = [
+        group[0]._replace(length=group[-1].offset + group[-1].length - group[0].offset) for group in groups
+    ]
+    return {
+        each: data[each.offset - span.offset : each.offset - span.offset + each.length]
+        for group, span, data in zip(groups, spans, store.read(spans), strict=True)
+        for each in group
+    }

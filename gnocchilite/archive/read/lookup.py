@@ -50,8 +50,10 @@ class RememberedStates:
             )
         return states
 
-    def put(self, manifest: Manifest, states: States) -> None:
-        """Follows `get`, once `manifest` is committed with these states."""
+    def put(self, base: Manifest, manifest: Manifest, states: States) -> None:
+        """Call it once `manifest` has succeeded `base`, with these states."""
+        if base.states_version != self._version:
+            return
         known = self._states
         positions, found = locate(known.keys, states.keys)
         known.fields[:, positions[found]] = states.fields[:, found]

@@ -1,6 +1,7 @@
 """Which piece of upkeep a sack needs next."""
 
 from gnocchilite.archive.format.manifest import Manifest
+from gnocchilite.archive.labelled.upkeep import due_labelled_work
 from gnocchilite.archive.sack import Sack
 from gnocchilite.archive.upkeep.merge import due_merge, merge
 from gnocchilite.archive.upkeep.refit import due_refit
@@ -16,4 +17,4 @@ def due_work(sack: Sack, manifest: Manifest, *, with_refits: bool = False) -> Wo
     if is_roll_due(manifest, stores.tuning, stores.clock()):
         return Work("roll", sum(run.rows for run in manifest.segments), roll)
     runs = due_merge(sack, manifest)
-    return Work("merge", sum(run.rows for run in runs), merge) if runs else None
+    return Work("merge", sum(run.rows for run in runs), merge) if runs else due_labelled_work(sack, manifest)

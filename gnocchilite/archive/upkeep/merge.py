@@ -45,17 +45,19 @@ def _families(runs: Iterable[Run], tuning: Tuning) -> Iterator[list[Run]]:
 
 
 def _due(runs: Sequence[Run], tuning: Tuning) -> Sequence[Run]:
-    """The newest runs, back to the oldest that is small beside all that follow it."""
-    due: Sequence[Run] = ()
-    newer_rows, fan_in = 0, tuning.merge_fan_in
-    for count, run in enumerate(reversed(runs), start=1):
-        rows = max(run.rows, tuning.merge_small_rows)
+    return runs[len(runs) - due_tier([run.rows for run in runs], tuning.merge_fan_in, tuning) :]
+
+
+def due_tier(rows_of_runs: Sequence[int], fan_in: int, tuning: Tuning) -> int:
+    """How many of the newest runs to merge: back to the oldest that is small beside all that follow it."""
+    due = newer_rows = 0
+    for count, rows in enumerate(reversed(rows_of_runs), start=1):
+        rows = max(rows, tuning.merge_small_rows)
         if count >= fan_in and rows * (fan_in - 2) < newer_rows:
-            due = runs[-count:]
+            due = count
         newer_rows += rows
     return due
 
 
 def _is_final(run: Run, tuning: Tuning) -> bool:
-    long_rows = max(tuning.long_block_rows, tuning.long_block_rows_per_series * run.series)
-    return run.header.kind is Kind.BLOCK and run.rows >= min(long_rows, tuning.huge_block_rows)
+    return run.header.kind is Kind.BLOCK and tuning.is_long(run.rows, run.series)

@@ -1,18 +1,21 @@
-"""A pass: move the batches at the head of a sack's queue into one segment."""
+"""A pass: move the batches at the head of a sack's queue into new runs, in one commit."""
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import IntEnum
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from gnocchilite import telemetry
+from gnocchilite import _core, telemetry
 from gnocchilite.archive.format.manifest import Kind, Manifest, RunHeader
-from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
+from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER, Draft
+from gnocchilite.archive.labelled.arrivals import write_arrivals
+from gnocchilite.archive.labelled.change import forget_announcements
 from gnocchilite.archive.read.fetcher import Fetcher
 from gnocchilite.archive.read.lookup import RememberedStates
 from gnocchilite.archive.sack import Sack, Snapshot
@@ -20,13 +23,15 @@ from gnocchilite.archive.states import NO_STATES, States
 from gnocchilite.archive.upkeep.sweep import BlockMissing, strays
 from gnocchilite.archive.windows import Policies, advance
 from gnocchilite.incoming.base import Queued, Receipt
-from gnocchilite.incoming.batch import Measures, check_batch, decode_batches, split_into_batches
+from gnocchilite.incoming.batch import Measures, check_batch, decode_batches, is_labelled, split_into_batches
 from gnocchilite.model.errors import Damaged
 from gnocchilite.model.policies import RAW
 from gnocchilite.series.points import Table, without_marks
 from gnocchilite.series.runs import run_starts, settled_order
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class Outcome(IntEnum):
@@ -66,31 +71,32 @@ class Passes:
             queued = stores.incoming.read(self._sack.number, tuning.pass_batches, tuning.pass_bytes)
         if not queued:
             return Outcome.EMPTY
-        policies = base.manifest.all_fitted(stores.indexer.policies.by_id())
         stored = {receipt.token for receipt in base.manifest.taken}
-        new = {batch.receipt.token: batch for batch in queued if batch.receipt.token not in stored}
-        with telemetry.timed("stage", "decode"):
-            measures, set_aside = self._decode(list(new.values()), policies)
-            measures = self._forward_misrouted(measures)
-            admitted = self._admit(
-                base.manifest, measures.take(measures.keys.argsort(kind="stable")), policies
-            )
-        with telemetry.timed("stage", "encode"):
-            writer = self._sack.writer(base, RunHeader(Kind.FRESH, base.pointer.version + 1))
-            writer.add(admitted.points, admitted.states)
-            segment, draft = writer.finish_but_last(stores.clock() if admitted.closes_buckets else 0)
-            segment = msgspec.structs.replace(segment, has_late=admitted.has_late)
+        new = list(
+            {batch.receipt.token: batch for batch in queued if batch.receipt.token not in stored}.values()
+        )
         manifest = msgspec.structs.replace(
-            base.manifest.with_newest(admitted.states.newest_ns),
-            segments=base.manifest.segments + ((segment,) if draft else ()),
+            base.manifest,
             taken=tuple(batch.receipt for batch in queued),
             states_version=base.pointer.version + 1,
         )
-        committed = self._sack.commit(base, manifest, draft, set_aside=set_aside)
-        if committed is None:
+        draft, states, set_aside = None, NO_STATES, 0
+        if of_metrics := [batch for batch in new if not is_labelled(batch.payload)]:
+            manifest, draft, states, set_aside = self._write_metrics(base, manifest, of_metrics)
+        if labelled := [batch for batch in new if is_labelled(batch.payload)]:
+            if draft:
+                stores.placement.writable_store().put(draft.name, draft.finish())
+            with telemetry.timed("stage", "decode"):
+                arrivals, unsound = self._decode(labelled, _core.Arrivals)
+            with telemetry.timed("stage", "encode"):
+                manifest, draft = write_arrivals(self._sack, base, manifest, arrivals)
+            set_aside += unsound
+        # A batch that is set aside may have had labels on which later ones count.
+        also = forget_announcements if set_aside else None
+        if (committed := self._sack.commit(base, manifest, draft, set_aside=set_aside, also=also)) is None:
             return None
         self._trusted_version = committed.pointer.version
-        self._remembered.put(manifest, admitted.states)
+        self._remembered.put(base.manifest, manifest, states)
         self._removed = ()
         self._remove(manifest.taken)
         self._sack.delete_replaced(base, committed)
@@ -112,21 +118,34 @@ class Passes:
                 self._stores.incoming.remove(self._sack.number, taken)
             self._removed = taken
 
-    def _decode(self, batches: Sequence[Queued], policies: Policies) -> tuple[Measures, int]:
-        """The measures of the sound batches, and the number of the others, which are set aside."""
-        try:
-            return self._decode_checked(batches, policies), 0
-        except Damaged:
-            sound = [batch for batch in batches if not self._set_aside_if_unsound(batch, policies)]
-        return self._decode_checked(sound, policies), len(batches) - len(sound)
+    def _write_metrics(
+        self, base: Snapshot, manifest: Manifest, batches: Sequence[Queued]
+    ) -> tuple[Manifest, Draft | None, States, int]:
+        """The manifest with a new segment, its last object, its states, and the batches set aside."""
+        policies = base.manifest.all_fitted(self._stores.indexer.policies.by_id())
+        with telemetry.timed("stage", "decode"):
+            measures, set_aside = self._decode(batches, partial(_read_measures, policies))
+            measures = self._forward_misrouted(measures)
+            admitted = self._admit(
+                base.manifest, measures.take(measures.keys.argsort(kind="stable")), policies
+            )
+        with telemetry.timed("stage", "encode"):
+            writer = self._sack.writer(base, RunHeader(Kind.FRESH, base.pointer.version + 1))
+            writer.add(admitted.points, admitted.states)
+            segment, draft = writer.finish_but_last(self._stores.clock() if admitted.closes_buckets else 0)
+        segments = manifest.segments + (
+            (msgspec.structs.replace(segment, has_late=admitted.has_late),) if draft else ()
+        )
+        manifest = msgspec.structs.replace(manifest.with_newest(admitted.states.newest_ns), segments=segments)
+        return manifest, draft, admitted.states, set_aside
 
-    def _decode_checked(self, batches: Sequence[Queued], policies: Policies) -> Measures:
-        for batch in batches:
-            check_batch(batch.payload)
-        measures = decode_batches([batch.payload for batch in batches])
-        if unknown := set(measures.policy_ids[run_starts(measures.policy_ids)].tolist()) - policies.keys():
-            raise Damaged(f"a batch refers to policy number {min(unknown)}, which the indexer lacks")
-        return measures
+    def _decode(self, batches: Sequence[Queued], read: Callable[[list[bytes]], T]) -> tuple[T, int]:
+        """The content of the sound batches, and the number of the others, which are set aside."""
+        try:
+            return read([batch.payload for batch in batches]), 0
+        except Damaged:
+            sound = [batch.payload for batch in batches if not self._set_aside_if_unsound(batch, read)]
+        return read(sound), len(batches) - len(sound)
 
     def _forward_misrouted(self, measures: Measures) -> Measures:
         """Those of a process that had another number of sacks go to their own. Returns the rest."""
@@ -137,9 +156,9 @@ class Passes:
         self._stores.incoming.append(split_into_batches(measures.take((~is_own).nonzero()[0]), sacks))
         return measures.take(is_own.nonzero()[0])
 
-    def _set_aside_if_unsound(self, batch: Queued, policies: Policies) -> bool:
+    def _set_aside_if_unsound(self, batch: Queued, read: Callable[[list[bytes]], object]) -> bool:
         try:
-            self._decode_checked([batch], policies)
+            read([batch.payload])
         except Damaged as error:
             name = f"{SET_ASIDE_FOLDER}/{batch.receipt.token}"
             self._stores.placement.writable_store().put(name, batch.payload)
@@ -169,3 +188,12 @@ class Passes:
         np.maximum(states.received_ns, self._stores.clock(), out=states.received_ns)
         states.forget_upkeep()
         return _Admitted(points, states, closes_buckets, has_late)
+
+
+def _read_measures(policies: Policies, payloads: Sequence[bytes]) -> Measures:
+    for payload in payloads:
+        check_batch(payload)
+    measures = decode_batches(payloads)
+    if unknown := set(measures.policy_ids[run_starts(measures.policy_ids)].tolist()) - policies.keys():
+        raise Damaged(f"a batch refers to policy number {min(unknown)}, which the indexer lacks")
+    return measures

@@ -9,12 +9,14 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Table, exists, select
 
-from gnocchilite.indexer.changes import POLICIES, RULES, noted
+from gnocchilite.indexer.changes import LABELLED, POLICIES, RULES, noted
+from gnocchilite.indexer.coordination.settings import Settings
 from gnocchilite.indexer.sql.database import Database
-from gnocchilite.indexer.sql.dialects import advance_sequence, among, equals_text, value_list
+from gnocchilite.indexer.sql.dialects import advance_sequence, among, equals_text, upsert, value_list
 from gnocchilite.indexer.sql.documents import from_document, to_document
-from gnocchilite.indexer.sql.schema import metrics, policies, rules
+from gnocchilite.indexer.sql.schema import metrics, policies, rules, settings
 from gnocchilite.model.errors import Conflict, Invalid, NotFound
+from gnocchilite.model.labelled import POLICY_SETTING
 from gnocchilite.model.policies import ArchivePolicy, Definition, Shape
 from gnocchilite.model.policy_parsing import require_no_loss
 from gnocchilite.model.text import check_text, shown
@@ -84,10 +86,24 @@ class Policies:
     def raise_raw_since(self, times_ns: Mapping[int, int]) -> None:
         self._database.transact(lambda connection: raise_raw_since(connection, times_ns))
 
+    def make_labelled_default(self, name: str) -> None:
+        """Give it to the labelled series that no rule matches."""
+
+        def record(connection: Connection) -> None:
+            _lock_existing(connection, name)
+            upsert(
+                connection, settings, [{"name": POLICY_SETTING, "document": to_document(name)}], replace=True
+            )
+            noted(connection).topics.add(LABELLED)
+
+        self._database.transact(record)
+
     def delete(self, name: str) -> None:
+        is_default = Settings(self._database).get(POLICY_SETTING) == name
+
         def delete(connection: Connection) -> None:
             policy = _lock_existing(connection, name)
-            if _is_used(connection, policy, rules) or _is_used(connection, policy, metrics):
+            if is_default or _is_used(connection, policy, rules) or _is_used(connection, policy, metrics):
                 raise Invalid(f"Archive policy {name} is still in use")
             _retire(connection, policy)
 

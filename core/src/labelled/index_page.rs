@@ -1,0 +1,311 @@
+//! A page of the index: the labels of a few thousand neighbouring keys, with a column for each label.
+//! See docs/formats.md.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::OnceLock;
+
+use foldhash::HashMap;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::key::Key;
+use super::parts::Extent;
+use crate::error::Result;
+use crate::labels::{LabelSets, Labels};
+use crate::matchers::Matcher;
+use crate::page::bytes::{
+    Cursor, begin_frame, compress, decompress, decompressed_size, malformed, put_bytes, put_varint, seal,
+    unseal,
+};
+use crate::page::integers::{put_integers, take_integers};
+
+const VERSION: u8 = 1;
+const HOUR_NS: i64 = 3_600_000_000_000;
+const LAST_HOUR: i64 = i64::MAX / HOUR_NS - 1;
+/// A page ends at this many entries times labels, or at this much text, whichever comes first.
+const MAX_CELLS: usize = 1 << 17;
+const MAX_TEXT_BYTES: usize = 1 << 20;
+/// With these, a filter admits about one in 200 of the labels that its page lacks.
+const FILTER_BITS_PER_LABEL: usize = 12;
+const FILTER_PROBES: u64 = 5;
+
+/// The first and last hour since 1970 in which a series may have samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hours(pub u32, pub u32);
+
+impl Hours {
+    pub fn of(times_ns: RangeInclusive<i64>) -> Self {
+        let hour = |time_ns: &i64| (time_ns / HOUR_NS).clamp(0, LAST_HOUR) as u32;
+        Self(hour(times_ns.start()), hour(times_ns.end()))
+    }
+
+    pub fn span_ns(self) -> Range<i64> {
+        let start_ns = |hour: u32| i64::from(hour).min(LAST_HOUR) * HOUR_NS;
+        start_ns(self.0)..start_ns(self.1) + HOUR_NS
+    }
+
+    #[must_use]
+    pub fn joined(self, other: Self) -> Self {
+        Self(self.0.min(other.0), self.1.max(other.1))
+    }
+}
+
+/// The places of a label's bits in a filter of this many bytes.
+fn probes(label: &str, value: &str, filter_bytes: usize) -> impl Iterator<Item = usize> + use<> {
+    let hash = xxh3_64_with_seed(value.as_bytes(), xxh3_64(label.as_bytes()));
+    let (start, step, bits) = (hash >> 32, hash & 0xFFFF_FFFF, 8 * filter_bytes as u64);
+    (0..FILTER_PROBES).map(move |probe| (((start + probe * step) & 0xFFFF_FFFF) * bits) as usize >> 32)
+}
+
+/// False if no entry of the filter's page has this label.
+pub fn may_have(filter: &[u8], label: &str, value: &str) -> bool {
+    filter.is_empty() || probes(label, value, filter.len()).all(|bit| filter[bit / 8] & (1 << (bit % 8)) != 0)
+}
+
+#[derive(Default)]
+pub struct IndexPageBuilder {
+    keys: Vec<Key>,
+    hours: Vec<Hours>,
+    labels: LabelSets,
+    names: foldhash::HashSet<Box<str>>,
+    /// The names of the last entry's labels, which the next one mostly shares.
+    last_names: String,
+}
+
+impl IndexPageBuilder {
+    /// Keys come in rising order.
+    pub fn push(&mut self, key: Key, hours: Hours, labels: Labels) {
+        if !labels.pairs().map(|pair| pair.0).eq(self.last_names.split_terminator('\0')) {
+            self.last_names = labels.pairs().flat_map(|pair| [pair.0, "\0"]).collect();
+            self.names.extend(labels.pairs().map(|pair| pair.0.into()));
+        }
+        self.keys.push(key);
+        self.hours.push(hours);
+        self.labels.push(labels);
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub fn is_full(&self, max_entries: usize) -> bool {
+        self.len() >= max_entries.min(u16::MAX.into())
+            || self.len() * self.names.len() >= MAX_CELLS
+            || self.labels.size_bytes() >= MAX_TEXT_BYTES
+    }
+
+    /// The page's frame, its filter and its extent. It has at least one entry.
+    pub fn finish(self) -> (Vec<u8>, Box<[u8]>, Extent) {
+        let mut names: Vec<&str> = self.names.iter().map(|name| &**name).collect();
+        names.sort_unstable();
+        let mut columns: Vec<_> = names.iter().map(|_| ColumnBuilder::new(self.len())).collect();
+        for (entry, labels) in self.labels.iter().enumerate() {
+            let mut place = 0;
+            for (name, value) in labels.pairs() {
+                if names[place] != name {
+                    place += names[place..].partition_point(|each| *each < name);
+                }
+                columns[place].set(entry, value);
+                place += 1;
+            }
+        }
+        let mut frame = begin_frame(VERSION);
+        put_varint(&mut frame, self.len() as u64);
+        frame.extend(self.keys.iter().flat_map(|key| key.to_be_bytes()));
+        let mut hours = Vec::new();
+        put_integers(&mut hours, self.hours.iter().map(|hours| hours.0.into()));
+        put_integers(&mut hours, self.hours.iter().map(|hours| hours.1.into()));
+        put_bytes(&mut frame, &compress(&[&hours]));
+        put_varint(&mut frame, names.len() as u64);
+        let distinct: usize = columns.iter().map(|column| column.values.len()).sum();
+        let mut filter = vec![0u8; (FILTER_BITS_PER_LABEL * distinct).div_ceil(8).max(8)];
+        for (name, column) in names.iter().zip(&columns) {
+            put_bytes(&mut frame, name.as_bytes());
+            put_bytes(&mut frame, &column.finish());
+            for value in &column.values {
+                probes(name, value, filter.len()).for_each(|bit| filter[bit / 8] |= 1 << (bit % 8));
+            }
+        }
+        let span_ns = self.hours.iter().fold(self.hours[0], |all, &hours| all.joined(hours)).span_ns();
+        let (first_key, last_key) = (self.keys[0], self.keys[self.len() - 1]);
+        (
+            seal(frame),
+            filter.into(),
+            Extent { first_key, last_key, first_ns: span_ns.start, last_ns: span_ns.end - 1 },
+        )
+    }
+}
+
+struct ColumnBuilder<'a> {
+    values: Vec<&'a str>,
+    known: HashMap<&'a str, u16>,
+    numbers: Vec<u16>,
+    last: (&'a str, u16),
+}
+
+impl<'a> ColumnBuilder<'a> {
+    fn new(entries: usize) -> Self {
+        Self { values: Vec::new(), known: HashMap::default(), numbers: vec![0; entries], last: ("", 0) }
+    }
+
+    fn set(&mut self, entry: usize, value: &'a str) {
+        if self.last.0 != value {
+            let number = self.known.entry(value).or_insert_with(|| {
+                self.values.push(value);
+                self.values.len() as u16
+            });
+            self.last = (value, *number);
+        }
+        self.numbers[entry] = self.last.1;
+    }
+
+    fn finish(&self) -> Vec<u8> {
+        let mut numbers = Vec::new();
+        put_integers(&mut numbers, self.numbers.iter().map(|&number| number.into()));
+        let text: String = self.values.iter().flat_map(|value| [value, "\0"]).collect();
+        compress(&[&numbers, text.as_bytes()])
+    }
+}
+
+/// One label's values in a page.
+pub struct Column {
+    text: String,
+    /// Where each value's NUL lies. The first is that of "", which stands for a missing label.
+    ends: Vec<u32>,
+    /// For each entry, the number of its value.
+    pub numbers: Vec<u16>,
+}
+
+impl Column {
+    fn decode(section: &[u8], entries: usize) -> Result<Self> {
+        let bytes = decompress(section)?;
+        let mut cursor = Cursor::new(&bytes);
+        let numbers = take_integers(&mut cursor, entries)?;
+        let text = ["\0", str::from_utf8(cursor.rest()).map_err(|_| malformed())?].concat();
+        let ends: Vec<u32> = memchr::memchr_iter(0, text.as_bytes()).map(|end| end as u32).collect();
+        if ends.len() > entries + 1 || numbers.iter().any(|&number| number as u64 >= ends.len() as u64) {
+            return Err(malformed());
+        }
+        Ok(Self { text, ends, numbers: numbers.into_iter().map(|number| number as u16).collect() })
+    }
+
+    pub fn distinct(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn value(&self, number: u16) -> &str {
+        let number = usize::from(number);
+        &self.text[number.checked_sub(1).map_or(0, |before| self.ends[before] as usize + 1)
+            ..self.ends[number] as usize]
+    }
+}
+
+/// Checked at once. A column is decoded when it is first asked for.
+pub struct IndexPage {
+    frame: Vec<u8>,
+    keys: Range<usize>,
+    hours: Vec<Hours>,
+    names: Vec<String>,
+    sections: Vec<(Range<usize>, OnceLock<Column>)>,
+    /// Once every column is decoded.
+    pub memory_bytes: usize,
+}
+
+impl IndexPage {
+    pub fn open(frame: Vec<u8>, what: &dyn Fn() -> String) -> Result<Self> {
+        let (_, mut cursor) = unseal(&frame, VERSION, what)?;
+        let entries = cursor.count()?;
+        let keys = cursor.position()..cursor.position() + cursor.take(16 * entries)?.len();
+        let packed = decompress(cursor.bytes()?)?;
+        let mut both = Cursor::new(&packed);
+        let (firsts, lasts) = (take_integers(&mut both, entries)?, take_integers(&mut both, entries)?);
+        let hours =
+            firsts.into_iter().zip(lasts).map(|(first, last)| Hours(first as u32, last as u32)).collect();
+        let (mut names, mut sections, mut memory_bytes) = (Vec::new(), Vec::new(), frame.len() + 8 * entries);
+        for _ in 0..cursor.count()? {
+            names.push(cursor.text()?.to_owned());
+            let section = cursor.bytes()?;
+            memory_bytes += 200 + decompressed_size(section)? + 2 * entries;
+            sections.push((cursor.position() - section.len()..cursor.position(), OnceLock::new()));
+        }
+        let are_names_sound =
+            names.is_sorted_by(|one, other| one < other) && !names.iter().any(|name| name.contains('\0'));
+        if !are_names_sound || entries > u16::MAX.into() || entries * names.len() > 64 * MAX_CELLS {
+            return Err(malformed());
+        }
+        Ok(Self { frame, keys, hours, names, sections, memory_bytes })
+    }
+
+    pub fn keys(&self) -> &[[u8; 16]] {
+        self.frame[self.keys.clone()].as_chunks().0
+    }
+
+    pub fn key(&self, entry: usize) -> Key {
+        Key::from_be_bytes(self.keys()[entry])
+    }
+
+    pub fn hours(&self) -> &[Hours] {
+        &self.hours
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn column_at(&self, place: usize) -> Result<&Column> {
+        let (section, column) = &self.sections[place];
+        if let Some(known) = column.get() {
+            return Ok(known);
+        }
+        let decoded = Column::decode(&self.frame[section.clone()], self.hours.len())?;
+        Ok(column.get_or_init(|| decoded))
+    }
+
+    pub fn column(&self, label: &str) -> Result<Option<&Column>> {
+        self.names
+            .binary_search_by(|name| name.as_str().cmp(label))
+            .ok()
+            .map(|place| self.column_at(place))
+            .transpose()
+    }
+
+    /// The entries that all matchers accept, and that may have samples in a span.
+    /// A matcher is tried once on each value that the entries before it have left.
+    pub fn matching(&self, matchers: &[Matcher], span_ns: &Range<i64>) -> Result<Vec<u16>> {
+        let wanted = Hours::of(span_ns.start..=span_ns.end.saturating_sub(1));
+        let mut entries: Vec<u16> = (0..self.hours.len() as u16).collect();
+        for matcher in matchers {
+            match self.column(&matcher.label)? {
+                Some(column) => {
+                    let mut verdicts = vec![None; column.distinct()];
+                    entries.retain(|&entry| {
+                        let number = column.numbers[usize::from(entry)];
+                        *verdicts[usize::from(number)]
+                            .get_or_insert_with(|| matcher.accepts(column.value(number)))
+                    });
+                }
+                None if matcher.accepts("") => {}
+                None => entries.clear(),
+            }
+            if entries.is_empty() {
+                break;
+            }
+        }
+        let in_span = |hours: Hours| hours.0 <= wanted.1 && hours.1 >= wanted.0;
+        entries.retain(|&entry| in_span(self.hours[usize::from(entry)]));
+        Ok(entries)
+    }
+
+    /// Appends the labels of these entries.
+    pub fn labels(&self, entries: impl IntoIterator<Item = usize>, out: &mut LabelSets) -> Result<()> {
+        let columns = (0..self.names.len()).map(|place| self.column_at(place)).collect::<Result<Vec<_>>>()?;
+        for entry in entries {
+            let values = columns.iter().map(|column| column.value(column.numbers[entry]));
+            out.push_pairs(self.names.iter().map(String::as_str).zip(values));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,313 @@
+//! A request's series, to their keys and on to batches.
+//!
+//! A batch *announces* a series, with its labels, unless this process has done so for the hours of its
+//! samples. To forget an announcement only means to make it again.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use foldhash::HashMap;
+
+use super::batch::{BatchBuilder, MAX_HISTOGRAM_CELLS};
+use super::index_page::Hours;
+use super::key::{Key, key_of, sack_of};
+use crate::decode::{Decoded, Fingerprint};
+use crate::error::{Error, Result, lock};
+use crate::labels::{LabelSets, Labels, LabelsBuilder, NAME, TENANT};
+use crate::page::histograms;
+use crate::samples::END_NS;
+
+const MAX_NAME_CHARACTERS: usize = 255;
+/// Put before the name of a label that its sender may not claim, as Prometheus does.
+const RENAMED_PREFIX: &str = "exported_";
+/// The cache grows a shard at a time, so that no request waits for all of it to be copied.
+const SHARDS: usize = 64;
+/// An entry with its share of a table that is half empty, as one is that has just grown.
+const ENTRY_BYTES: usize = 96;
+/// A series that is still written is announced each hour, so an older announcement is of a dead one.
+const KEPT_HOURS: u16 = 2;
+
+/// Who writes, and what they may say in labels.
+pub struct Sender {
+    pub tenant: String,
+    /// Whether it may write for the tenant that `__tenant__`, or else `project_label`, names.
+    pub may_assign: bool,
+    pub project_label: Option<String>,
+    /// Labels that are renamed unless they have this value.
+    pub reserved: Vec<(String, String)>,
+    pub max_labels: usize,
+    pub max_characters: usize,
+}
+
+impl Sender {
+    /// What the same words mean depends on who sends them.
+    fn scope(&self) -> Fingerprint {
+        let words = self.reserved.iter().flat_map(|(label, value)| [label, value]).chain([&self.tenant]);
+        let start = Fingerprint::of_syntax(if self.may_assign { "any tenant" } else { "own tenant" });
+        words.fold(start, |scope, word| scope.with(word.as_bytes()))
+    }
+
+    /// The labels under which a series is stored.
+    pub fn labels<'a>(
+        &self,
+        decoded: &Decoded,
+        run: usize,
+        labels: &'a mut LabelsBuilder,
+    ) -> Result<Labels<'a>> {
+        labels.clear();
+        decoded.naming.labels(run, labels)?;
+        let named = labels.get(TENANT).map(<[u8]>::to_vec);
+        labels.remove(TENANT);
+        self.check_sizes(labels)?;
+        if !self.may_assign && named.as_ref().is_some_and(|named| named != self.tenant.as_bytes()) {
+            return Err(Error::invalid(format!("Only admin and service may write for another {TENANT}")));
+        }
+        let project =
+            self.project_label.as_ref().filter(|_| self.may_assign).and_then(|label| labels.get(label));
+        let tenant = named.or(project.map(<[u8]>::to_vec));
+        let tenant = tenant.as_deref().unwrap_or(self.tenant.as_bytes());
+        if characters(tenant) > MAX_NAME_CHARACTERS {
+            return Err(Error::invalid(format!("Its tenant has over {MAX_NAME_CHARACTERS} characters")));
+        }
+        labels.push(TENANT.as_bytes(), tenant);
+        for (label, own) in &self.reserved {
+            if let Some(value) =
+                labels.get(label).filter(|value| *value != own.as_bytes()).map(<[u8]>::to_vec)
+            {
+                let mut renamed = label.clone();
+                while labels.get(&renamed).is_some() {
+                    renamed.insert_str(0, RENAMED_PREFIX);
+                }
+                labels.remove(label);
+                labels.push(renamed.as_bytes(), &value);
+            }
+        }
+        labels.finish()
+    }
+
+    fn check_sizes(&self, labels: &LabelsBuilder) -> Result<()> {
+        let Self { max_labels, max_characters, .. } = *self;
+        let length = |measure: fn(&[u8]) -> usize| {
+            labels.pairs().map(|(name, value)| measure(name) + measure(value)).sum::<usize>()
+        };
+        let fault = match labels.get(NAME) {
+            _ if labels.pairs().len() > max_labels => {
+                format!("It has over {max_labels} labels ([promql] max_labels)")
+            }
+            _ if length(<[u8]>::len) > max_characters && length(characters) > max_characters => {
+                format!("It has over {max_characters} characters of labels ([promql] max_labels_length)")
+            }
+            None => format!("It has no {NAME} label"),
+            Some(name) if characters(name) > MAX_NAME_CHARACTERS => {
+                format!("Its name has over {MAX_NAME_CHARACTERS} characters")
+            }
+            Some(_) => return Ok(()),
+        };
+        Err(Error::Invalid(fault))
+    }
+}
+
+fn characters(text: &[u8]) -> usize {
+    text.iter().filter(|&&byte| byte & 0xC0 != 0x80).count()
+}
+
+/// It has no field of 128 bits, whose alignment would waste a sixth of the cache.
+#[derive(Clone, Copy)]
+struct Known {
+    key: [u64; 2],
+    last_hour: u32,
+    earlier_hours: u16,
+    /// When it was announced, by this process's count of hours.
+    stamp: u16,
+}
+
+impl Known {
+    fn key(self) -> Key {
+        Key::from(self.key[0]) << 64 | Key::from(self.key[1])
+    }
+
+    fn hours(self) -> Hours {
+        Hours(self.last_hour - u32::from(self.earlier_hours), self.last_hour)
+    }
+}
+
+struct Shards {
+    maps: Vec<HashMap<Fingerprint, Known>>,
+    /// Counts the times that the cache was cleared.
+    generation: u64,
+}
+
+/// What this process has announced, by the words with which requests name each series.
+pub struct Announced {
+    shards: Mutex<Shards>,
+    max_shard_entries: usize,
+}
+
+pub struct Announcement {
+    pub run: usize,
+    pub hours: Hours,
+    fingerprint: Fingerprint,
+    is_sent: bool,
+}
+
+/// A request's runs with their keys.
+pub struct Resolved {
+    /// `None` for a run that is refused, or has no sample at a time that can be stored.
+    pub keys: Vec<Option<Key>>,
+    pub refused: Vec<(usize, String)>,
+    pub announcements: Vec<Announcement>,
+    /// Those of each announcement.
+    pub labels: LabelSets,
+    pub earliest_ns: i64,
+    generation: u64,
+}
+
+/// The first and last of some times that can be stored.
+fn storable(times_ns: &[i64]) -> Option<(i64, i64)> {
+    let inside = times_ns.iter().filter(|time_ns| (0..END_NS).contains(time_ns));
+    inside.map(|&time_ns| (time_ns, time_ns)).reduce(|all, each| (all.0.min(each.0), all.1.max(each.1)))
+}
+
+fn shard_of(fingerprint: Fingerprint) -> usize {
+    fingerprint.0[1] as usize % SHARDS
+}
+
+impl Announced {
+    pub fn new(max_bytes: usize) -> Self {
+        let shards = Shards { maps: vec![HashMap::default(); SHARDS], generation: 0 };
+        Self { shards: Mutex::new(shards), max_shard_entries: max_bytes / ENTRY_BYTES / SHARDS }
+    }
+
+    pub fn clear(&self) {
+        let mut shards = lock(&self.shards);
+        *shards = Shards { maps: vec![HashMap::default(); SHARDS], generation: shards.generation + 1 };
+    }
+
+    pub fn resolve(&self, decoded: &Decoded, sender: &Sender) -> Resolved {
+        let Fingerprint([high, low]) = sender.scope();
+        let scoped = |run: usize| {
+            Fingerprint([decoded.fingerprints[run].0[0] ^ high, decoded.fingerprints[run].0[1] ^ low])
+        };
+        // The look-ups have a loop to themselves, so that the processor overlaps their waits for memory.
+        let (known, generation): (Vec<Option<Known>>, u64) = {
+            let shards = lock(&self.shards);
+            let look_up = |fingerprint| shards.maps[shard_of(fingerprint)].get(&fingerprint).copied();
+            ((0..decoded.fingerprints.len()).map(scoped).map(look_up).collect(), shards.generation)
+        };
+        let mut resolved = Resolved {
+            keys: vec![None; known.len()],
+            refused: Vec::new(),
+            announcements: Vec::new(),
+            labels: LabelSets::default(),
+            earliest_ns: END_NS,
+            generation,
+        };
+        let (samples, mut builder) = (&decoded.samples, LabelsBuilder::default());
+        for (run, (rows, known)) in samples.rows().zip(known).enumerate() {
+            let Some((first_ns, last_ns)) = storable(&samples.times_ns[rows]) else { continue };
+            let hours = Hours::of(first_ns..=last_ns);
+            resolved.earliest_ns = resolved.earliest_ns.min(first_ns);
+            if let Some(known) = known.filter(|known| known.hours().joined(hours) == known.hours()) {
+                resolved.keys[run] = Some(known.key());
+                continue;
+            }
+            match sender.labels(decoded, run, &mut builder) {
+                Ok(labels) => {
+                    resolved.keys[run] = Some(known.map_or_else(|| key_of(labels), Known::key));
+                    resolved.labels.push(labels);
+                    resolved.announcements.push(Announcement {
+                        run,
+                        hours,
+                        fingerprint: scoped(run),
+                        is_sent: false,
+                    });
+                }
+                Err(error) => resolved.refused.push((run, error.to_string())),
+            }
+        }
+        resolved
+    }
+
+    /// Call it once the batches are queued. `now_hour` counts hours from any start.
+    pub fn confirm(&self, resolved: &Resolved, now_hour: u16) {
+        let mut shards = lock(&self.shards);
+        if shards.generation != resolved.generation || self.max_shard_entries == 0 {
+            return;
+        }
+        for &Announcement { run, mut hours, fingerprint, is_sent } in &resolved.announcements {
+            let Some(key) = resolved.keys[run].filter(|_| is_sent) else { continue };
+            let map = &mut shards.maps[shard_of(fingerprint)];
+            match map.get(&fingerprint).map(|known| known.hours()) {
+                Some(before) if before.0 <= hours.1 + 1 && hours.0 <= before.1 + 1 => {
+                    hours = hours.joined(before)
+                }
+                Some(_) => {}
+                None => self.make_room(map, fingerprint, now_hour),
+            }
+            let earlier_hours = u16::try_from(hours.1 - hours.0).unwrap_or(u16::MAX);
+            let key = [(key >> 64) as u64, key as u64];
+            map.insert(fingerprint, Known { key, last_hour: hours.1, earlier_hours, stamp: now_hour });
+        }
+    }
+
+    fn make_room(&self, map: &mut HashMap<Fingerprint, Known>, next: Fingerprint, now_hour: u16) {
+        if map.len() == map.capacity() {
+            let before = map.len();
+            map.retain(|_, known| now_hour.wrapping_sub(known.stamp) <= KEPT_HOURS);
+            // If few went, it grows now rather than be searched again after a few more entries.
+            map.reserve(before / 4);
+        }
+        if map.len() >= self.max_shard_entries {
+            // An eighth goes at random: agents send their series in turn, so the oldest may be needed next.
+            map.retain(|fingerprint, _| {
+                (fingerprint.0[0] ^ next.0[0]).wrapping_mul(next.0[1] | 1) >> 61 != 0
+            });
+        }
+    }
+}
+
+/// A run's samples that are in no batch: the run, their number, and their first and last time.
+pub type LeftOut = (usize, usize, i64, i64);
+
+impl Resolved {
+    /// A batch for each sack, which may be empty, and what was left out of them.
+    /// `from_ns` is empty, or has for each run the time before which it takes no sample.
+    pub fn batches<'a>(
+        &mut self,
+        decoded: &'a Decoded,
+        sacks: usize,
+        from_ns: &[i64],
+    ) -> Result<(Vec<BatchBuilder<'a>>, Vec<LeftOut>)> {
+        let samples = &decoded.samples;
+        if samples.histograms.iter().any(|each| histograms::cells(each) > MAX_HISTOGRAM_CELLS) {
+            return Err(Error::TooLarge(format!("A histogram has over {MAX_HISTOGRAM_CELLS} buckets")));
+        }
+        let mut batches: Vec<BatchBuilder> = (0..sacks).map(|_| BatchBuilder::default()).collect();
+        let (mut left_out, mut announcements) =
+            (Vec::new(), self.announcements.iter_mut().enumerate().peekable());
+        for (run, (rows, key)) in samples.rows().zip(&self.keys).enumerate() {
+            let (times_ns, values) = (&samples.times_ns[rows.clone()], &samples.values[rows]);
+            let taken: Range<i64> =
+                key.map_or(0..0, |_| from_ns.get(run).map_or(0, |&each| each.max(0))..END_NS);
+            let (announcement, mut count) = (announcements.next_if(|each| each.1.run == run), 0);
+            if let &Some(key) = key {
+                let batch = &mut batches[sack_of(key, sacks)];
+                let own = times_ns.iter().copied().zip(values.iter().copied());
+                count = batch.push(key, own.filter(|sample| taken.contains(&sample.0)), &samples.histograms)
+                    as usize;
+                if let Some((row, announcement)) = announcement.filter(|_| count > 0) {
+                    announcement.hours.0 = announcement.hours.0.max(Hours::of(taken.start..=taken.start).0);
+                    announcement.is_sent = true;
+                    batch.announce(key, announcement.hours, self.labels.get(row));
+                }
+            }
+            if count < times_ns.len() {
+                let outside = times_ns.iter().copied().filter(|time_ns| !taken.contains(time_ns));
+                let [first_ns, last_ns] =
+                    [outside.clone().min(), outside.max()].map(Option::unwrap_or_default);
+                left_out.push((run, times_ns.len() - count, first_ns, last_ns));
+            }
+        }
+        Ok((batches, left_out))
+    }
+}

@@ -1,0 +1,59 @@
+"""All sacks' labelled series as one: reads, deletions and expiry begin here."""
+
+import math
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+
+from gnocchilite import _core
+from gnocchilite.archive.labelled.deletion import check_range, delete
+from gnocchilite.archive.labelled.expiry import Expiry
+from gnocchilite.archive.labelled.reading import Reading
+from gnocchilite.archive.labelled.retention import CurrentRetention, Retention
+from gnocchilite.archive.sack import Sack, Stores
+from gnocchilite.model.errors import Damaged, Unavailable
+from gnocchilite.series.points import MAX_TIME_NS, Ints
+
+
+class LabelledArchive:
+    def __init__(
+        self, stores: Stores, sack: Callable[[int], Sack], drain: Callable[[Collection[int]], None]
+    ) -> None:
+        self._stores, self._sack, self.drain = stores, sack, drain
+        self.retention: Callable[[], Retention] = CurrentRetention(stores.indexer)
+        self._expiries: dict[int, Expiry] = {}
+
+    def reading(self, check_time: Callable[[], None] = lambda: None) -> Reading:
+        """For one request. `check_time` is called before each read from storage, and raises to stop it."""
+        return Reading(self._stores, self._sack, self.retention, check_time)
+
+    def refresh(self) -> None:
+        """Return once all that is queued is readable."""
+        self.drain(range(self._stores.placement.layout.sacks))
+
+    def delete(self, keys: Ints, start_ns: int = 0, stop_ns: int = MAX_TIME_NS) -> None:
+        """Of these series, after all that is queued. Nothing has changed after `Invalid`."""
+        numbers = _core.sacks_of_keys(keys, self._stores.placement.layout.sacks)
+        shares = [(self._sack(number), keys[numbers == number]) for number in sorted(set(numbers.tolist()))]
+        self.drain([sack.number for sack, _ in shares])
+        for sack, own in shares:
+            sack.with_snapshot(partial(check_range, sack, own, start_ns, stop_ns))
+        for sack, own in shares:
+            with sack.correcting:
+                delete(sack, own, start_ns, stop_ns)
+
+    def expire(self, number: int, max_rows: float = math.inf) -> None:
+        """One round for one sack, unless that would mean looking at more than `max_rows`."""
+        expiry = self._expiries.get(number) or self._expiries.setdefault(number, Expiry(self._sack(number)))
+        expiry.run(self.retention(), max_rows)
+
+    def expire_all(self) -> None:
+        """Around a change of policies or rules. What would take long is left to metricd."""
+        for number in range(self._stores.placement.layout.sacks):
+            self.forget(number)
+            # metricd reports a sack that it cannot clean either.
+            with suppress(Damaged, Unavailable):
+                self.expire(number, self._stores.tuning.request_rows)
+
+    def forget(self, number: int) -> None:
+        self._expiries.pop(number, None)

@@ -1,0 +1,183 @@
+"""One change to a sack's labelled runs: writing new ones, and committing them in the place of others."""
+
+import logging
+from collections.abc import Collection, Sequence
+from functools import cache, partial
+
+import msgspec
+import numpy as np
+from sqlalchemy import Connection
+
+from gnocchilite import _core
+from gnocchilite.archive.format.manifest import (
+    Content,
+    Extent,
+    Labelled,
+    LabelledCatalog,
+    LabelledHeader,
+    LabelledLoss,
+    LabelledRun,
+    Part,
+    labelled_in_order,
+)
+from gnocchilite.archive.format.objects import Draft, new_name
+from gnocchilite.archive.format.pages import column_order, predictors
+from gnocchilite.archive.labelled.view import compiled, reader, view_of
+from gnocchilite.archive.sack import Sack, Snapshot, part_names
+from gnocchilite.indexer.changes import LABELLED, noted
+from gnocchilite.model.labelled import NAME
+from gnocchilite.model.policies import RAW
+
+log = logging.getLogger(__name__)
+
+NO_CUTS = _core.Wanted(np.empty((0, 2), np.int64), 0, 0)
+_HAS_NAME = _core.Matcher.one_of(NAME, [""], True)
+
+
+def forget_announcements(connection: Connection) -> None:
+    """For a commit that takes entries out of the index: each API must send its series' labels again."""
+    noted(connection).topics.add(LABELLED)
+
+
+class Output:
+    """The parts of one run. They count for nothing until a commit lists them."""
+
+    def __init__(self, sack: Sack, base: Snapshot, header: LabelledHeader) -> None:
+        base.manifest.require_writable()
+        self._store, self._name = (
+            sack.stores.placement.writable_store(),
+            partial(new_name, sack.folder, base.pointer),
+        )
+        tuning = sack.stores.tuning
+        self._sizes = tuning.page_rows, tuning.page_series, tuning.part_bytes
+        self._header, self._parts = header, list[Part]()
+        self.last: Draft | None = None  # not stored yet, so that it can carry a manifest
+
+    def index_writer(self) -> _core.IndexWriter:
+        return _core.IndexWriter(msgspec.msgpack.encode(self._header), self._sizes, self._add)
+
+    def row_writer(self, columns: Sequence[str] = (RAW,)) -> _core.RowWriter:
+        """The columns are in `column_order`."""
+        header, step_ns = msgspec.msgpack.encode(self._header), self._header.granularity_ns
+        return _core.RowWriter(header, self._sizes, self._add, columns, predictors(columns), step_ns)
+
+    def _add(self, pages: bytes, directory: bytes, totals: tuple[int, int, Sequence[int]]) -> None:
+        self._store_last()
+        self.last, (series, rows, extent) = Draft(self._name(), pages, directory, is_labelled=True), totals
+        self._parts.append(Part(self.last.name, len(pages), len(directory), series, rows, Extent(*extent)))
+
+    def _store_last(self) -> None:
+        if self.last:
+            self._store.put(self.last.name, self.last.finish())
+            self.last = None
+
+    @property
+    def run(self) -> LabelledRun:
+        return LabelledRun(self._header, tuple(self._parts))
+
+    def finish(self) -> LabelledRun:
+        """Call it after the writer's own `finish`."""
+        self._store_last()
+        return self.run
+
+
+class Change:
+    """Rows that cannot be read are recorded as lost, unless it is `strict`."""
+
+    def __init__(self, sack: Sack, base: Snapshot, *, strict: bool = False) -> None:
+        self.sack, self.base, self.view = sack, base, view_of(sack, base)
+        self.runs = sack.labelled_runs(base.manifest)
+        self.reader = reader(sack.stores.store, notes_losses=not strict)
+
+    def output(self, content: Content, granularity_ns: int = 0, source: str = "") -> Output:
+        header = LabelledHeader(content, self.base.pointer.version + 1, granularity_ns, source)
+        return Output(self.sack, self.base, header)
+
+    def merged(self, runs: Sequence[LabelledRun], cuts: _core.Wanted = NO_CUTS) -> LabelledRun:
+        """Neighbouring runs of one content as one that takes their place."""
+        output = Output(self.sack, self.base, runs[-1].header)
+        self.merge_into([output], runs, cuts)
+        return output.finish()
+
+    def merge_into(
+        self, outputs: Sequence[Output], runs: Sequence[LabelledRun], cuts: _core.Wanted = NO_CUTS
+    ) -> None:
+        """There is one output, or one for each sack of a layout. With none, the runs are only read."""
+        inputs = [compiled(run.header, run.parts) for run in runs]
+        writers: list[_core.IndexWriter] | list[_core.RowWriter]
+        if runs[0].header.content is Content.INDEX:
+            writers = index_writers = [output.index_writer() for output in outputs]
+            self.reader.merge_index(inputs, cuts, index_writers)
+        else:
+            is_raw = runs[0].header.content is Content.SAMPLES
+            columns = (RAW,) if is_raw else column_order(self.reader.columns(inputs))
+            writers = row_writers = [output.row_writer(columns) for output in outputs]
+            self.reader.merge_rows(inputs, columns, cuts, row_writers)
+        for writer in writers:
+            writer.finish()
+
+    def cut(self, run: LabelledRun, cuts: _core.Wanted) -> LabelledRun:
+        """The run without those rows or entries. Only the parts that have some are written again."""
+        parts: list[Part] = []
+        for part in run.parts:
+            alone = LabelledRun(run.header, (part,))
+            is_hit = cuts.touches(msgspec.structs.astuple(part.extent)) and self._has_any(alone, cuts)
+            parts += self.merged([alone], cuts).parts if is_hit else [part]
+        return LabelledRun(run.header, tuple(parts))
+
+    def _has_any(self, run: LabelledRun, cuts: _core.Wanted) -> bool:
+        own, losses = [compiled(run.header, run.parts)], len(self.reader.losses())
+        if run.header.content is Content.INDEX:
+            has_any = self.reader.labels_of(own, cuts).matching([_HAS_NAME]).any()
+        else:
+            has_any = self.reader.have_rows(own, cuts).any()
+        return bool(has_any) or len(self.reader.losses()) > losses
+
+    def losses(self) -> set[LabelledLoss]:
+        headers = {part.name: run.header for run in self.runs for part in run.parts}
+        noted_losses = (
+            LabelledLoss(name, headers[name], Extent(*extent)) for name, extent in self.reader.losses()
+        )
+        # Summaries are made again from the samples.
+        return {loss for loss in noted_losses if loss.header.content is not Content.SUMMARIES}
+
+    def commit(
+        self, old: Collection[LabelledRun], new: Collection[LabelledRun], *, drops_entries: bool = False
+    ) -> bool:
+        """On top of whatever passes came since the base. False if another change has made it obsolete."""
+        sack, losses = self.sack, self.losses()
+        also = forget_announcements if drops_entries or losses else None
+        # Written once: an attempt that took two writes might never fit between passes that take one.
+        write_catalog = cache(partial(sack.write_record, self.base.pointer))
+
+        def attempt(current: Snapshot) -> bool | None:
+            labelled, before = current.manifest.labelled, sack.labelled_runs(current.manifest)
+            # After a sweep the new objects may be gone.
+            if current.pointer.epoch != self.base.pointer.epoch or not all(run in before for run in old):
+                return False
+            after = labelled_in_order([*(run for run in before if run not in old), *new])
+            lasting = tuple(filter(self._is_lasting, after))
+            catalog = labelled.catalog
+            if lasting != tuple(run for run in before if run not in labelled.runs):
+                catalog = write_catalog(LabelledCatalog(lasting)) if lasting else None
+            young = tuple(run for run in after if not self._is_lasting(run))
+            labelled = Labelled(young, catalog, tuple(dict.fromkeys([*labelled.losses, *losses])))
+            manifest = msgspec.structs.replace(current.manifest, labelled=labelled)
+            if not (committed := sack.commit(current, manifest, also=also)):
+                return None
+            kept = part_names(after) | {loss.name for loss in labelled.losses}
+            sack.delete_replaced(current, committed, part_names([*before, *new]) - kept, kept)
+            return True
+
+        if not sack.until_committed(attempt):
+            sack.discard(part_names(new) - part_names(old))
+            return False
+        for loss in losses:
+            log.error("sack %d: object %s is damaged; run `gnocchilite check`", sack.number, loss.name)
+        return True
+
+    def _is_lasting(self, run: LabelledRun) -> bool:
+        """Such runs are listed in the catalog, so that a pass need not write a sack's history."""
+        tuning = self.sack.stores.tuning
+        least_rows = {Content.INDEX: tuning.long_index_entries, Content.SAMPLES: tuning.long_block_rows}
+        return run.rows >= least_rows.get(run.header.content, 0)

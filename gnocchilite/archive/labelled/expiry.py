@@ -1,0 +1,254 @@
+"""Give back the space of what has expired. Samples that a policy's buckets outlive are first *sealed*:
+aggregated into those buckets. Reads leave out what has expired long before this has run.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gnocchilite import _core
+from gnocchilite.archive.format.manifest import Content, LabelledRun, Part
+from gnocchilite.archive.format.pages import column_order
+from gnocchilite.archive.labelled.buckets import buckets_of, pieces, read_table, write_table
+from gnocchilite.archive.labelled.change import Change, Output
+from gnocchilite.archive.labelled.reading import sealed_until
+from gnocchilite.archive.labelled.retention import (
+    SEALED_SETTING,
+    Retention,
+    alignment_ns,
+    anything_from,
+    buckets_from,
+    counted_from,
+    life_ns,
+)
+from gnocchilite.archive.labelled.view import compiled, view_of
+from gnocchilite.archive.sack import Sack, Snapshot
+from gnocchilite.model.metrics import KEY_MASK
+from gnocchilite.model.policies import RAW, ArchivePolicy
+from gnocchilite.model.time import DAY_NS, HOUR_NS
+from gnocchilite.series.points import MAX_TIME_NS, Ints
+from gnocchilite.series.prometheus import is_histogram
+from gnocchilite.series.runs import floor_to
+
+_ROUNDS_PER_SPAN = 32  # so that about a 32nd more than is retained takes space
+_SERIES_AT_ONCE = 2**20
+
+
+class _Round(NamedTuple):
+    """What the last round went by."""
+
+    policies: object
+    version: int
+    latest_ns: int  # from which any series' retention counted
+    number: int
+
+
+class Expiry:
+    """For one sack. A round looks only at the objects that a limit has crossed since the round before.
+
+    A series that had stopped and goes on moves its limits in a jump, so every 32nd round looks at all.
+    """
+
+    def __init__(self, sack: Sack) -> None:
+        self._sack, self._last = sack, _Round(None, 0, 0, 0)
+
+    def run(self, retention: Retention, max_rows: float) -> None:
+        """It does nothing if that would mean looking at more than `max_rows`."""
+        sack, last = self._sack, self._last
+        base = sack.with_snapshot(lambda snapshot: snapshot)
+        now_ns = sack.stores.trusted_clock()
+        view = sack.with_snapshot(partial(view_of, sack), base.pointer)
+        latest_ns = now_ns if retention.goes_by_clock else min(now_ns, view.last_ns)
+        if (policies := retention.identity) != last.policies or last.number >= _ROUNDS_PER_SPAN:
+            last = _Round(policies, 0, 0, 0)
+        has_moved = abs(latest_ns - last.latest_ns) >= min(
+            retention.shortest_raw_ns // _ROUNDS_PER_SPAN, DAY_NS
+        )
+        plan = _Plan(retention, last, latest_ns if has_moved else last.latest_ns)
+        due = [
+            (run, part) for run, _ in view.runs for part in run.parts if part.rows and plan.is_due(run, part)
+        ]
+        if sum(part.rows for _, part in due) > max_rows:
+            return
+        for content, step_ns in sorted(
+            {(run.header.content, run.header.granularity_ns) for run, _ in due}, key=_index_last
+        ):
+            parts = [
+                part
+                for run, part in due
+                if (run.header.content, run.header.granularity_ns) == (content, step_ns)
+            ]
+            for keys in _key_ranges(parts):
+                sack.until_committed(partial(_expire, sack, plan, now_ns, (content, step_ns, keys)))
+        self._last = _Round(policies, base.pointer.version, plan.latest_ns, last.number + has_moved)
+
+
+def _expire(
+    sack: Sack, plan: "_Plan", now_ns: int, share: tuple[Content, int, tuple[int, int]], base: Snapshot
+) -> bool | None:
+    return _Expiring(sack, base, plan, now_ns).run(*share) or None
+
+
+def _index_last(family: tuple[Content, int]) -> bool:
+    return family[0] is Content.INDEX
+
+
+def _key_ranges(parts: Sequence[Part]) -> Iterator[tuple[int, int]]:
+    """First and last keys, between which these parts have a bounded number of series."""
+    last_keys, series = np.array(sorted((part.extent.last_key, part.series) for part in parts)).T
+    fills_one = np.diff(series.cumsum() // _SERIES_AT_ONCE, prepend=0) > 0
+    for before, last_key in pairwise(sorted({-1, *last_keys[fills_one].tolist(), KEY_MASK})):
+        yield before + 1, last_key
+
+
+class _Plan(NamedTuple):
+    retention: Retention
+    last: _Round
+    latest_ns: int
+
+    def spans_ns(self, content: Content, granularity_ns: int) -> set[int]:
+        """The ages at which such rows may expire."""
+        policies = self.retention.policies.values()
+        lives_ns = set(map(life_ns, policies))
+        if content is Content.SAMPLES:
+            return lives_ns | {policy.raw_timespan_ns for policy in policies}
+        own = (policy for policy in policies if granularity_ns in policy.stored_granularities_ns)
+        return lives_ns | {policy.kept_ns(granularity_ns) - granularity_ns for policy in own}
+
+    def is_due(self, run: LabelledRun, part: Part) -> bool:
+        if run.header.content is Content.SUMMARIES:
+            return False
+        is_new, has_moved = run.header.order > self.last.version, self.latest_ns != self.last.latest_ns
+        slack_ns = HOUR_NS + 2 * max(map(alignment_ns, self.retention.policies.values()))
+        return any(
+            part.extent.first_ns < self.latest_ns - span_ns
+            and (is_new or (has_moved and part.extent.last_ns >= self.last.latest_ns - span_ns - slack_ns))
+            for span_ns in self.spans_ns(run.header.content, run.header.granularity_ns)
+        )
+
+
+class _Expiring(Change):
+    def __init__(self, sack: Sack, base: Snapshot, plan: _Plan, now_ns: int) -> None:
+        # What cannot be read must not be sealed as if it had never been.
+        super().__init__(sack, base, strict=True)
+        self._plan, self._retention, self._now_ns = plan, plan.retention, now_ns
+        self._buckets: dict[tuple[int, int], tuple[Output, _core.RowWriter]] = {}
+
+    def run(self, content: Content, granularity_ns: int, keys: tuple[int, int]) -> bool:
+        """One commit, for a range of keys. False if another change came first."""
+        family = [
+            run
+            for run in self.runs
+            if (run.header.content, run.header.granularity_ns) == (content, granularity_ns)
+        ]
+        due = [
+            LabelledRun(run.header, (part,))
+            for run in family
+            for part in run.parts
+            if self._plan.is_due(run, part)
+            and part.extent.first_key <= keys[1]
+            and part.extent.last_key >= keys[0]
+        ]
+        horizon_ns = self._plan.latest_ns - min(self._plan.spans_ns(content, granularity_ns))
+        if content is Content.INDEX:
+            changed = [(run, self._without_bare_entries(run, due, horizon_ns)) for run in family]
+        else:
+            found, facts = self.reader.series_in(
+                [compiled(run.header, run.parts) for run in due], (*keys, 0, horizon_ns)
+            )
+            labels = (
+                self.reader.labels_of(self.view.index, _core.Wanted(found, 0, MAX_TIME_NS))
+                if self._retention.has_rules
+                else None
+            )
+            cuts = self._cuts(self._retention.with_policies(found, labels), facts, granularity_ns)
+            changed = [(run, self.cut(run, cuts)) for run in family]
+        old, new = [run for run, cut in changed if cut != run], [cut for run, cut in changed if cut != run]
+        for output, writer in self._buckets.values():
+            writer.finish()
+            new.append(output.finish())
+        if self._buckets:
+            settings, until_ns = (
+                self.sack.stores.indexer.settings,
+                self._now_ns - self._retention.shortest_raw_ns,
+            )
+            settings.put(SEALED_SETTING, max(settings.get(SEALED_SETTING) or 0, until_ns))
+        return not old or self.commit(old, new, drops_entries=content is Content.INDEX)
+
+    def _without_bare_entries(
+        self, run: LabelledRun, due: Collection[LabelledRun], horizon_ns: int
+    ) -> LabelledRun:
+        """Less the old entries in whose hours nothing is left."""
+        for alone in due:
+            if alone.parts[0] in run.parts:
+                keys, start_ns, stop_ns = self.reader.entries_in(compiled(alone.header, alone.parts))
+                old = (stop_ns <= horizon_ns).nonzero()[0]
+                has_rows = self.reader.have_rows(
+                    self.view.rows, _core.Wanted(keys[old], start_ns[old], stop_ns[old])
+                )
+                kept = self.cut(alone, _core.Wanted(keys[old[~has_rows]], 0, MAX_TIME_NS)).parts
+                place = run.parts.index(alone.parts[0])
+                run = LabelledRun(run.header, (*run.parts[:place], *kept, *run.parts[place + 1 :]))
+        return run
+
+    def _cuts(self, keys: Ints, facts: Ints, granularity_ns: int) -> _core.Wanted:
+        """What goes of these series' buckets, or of their samples, which it seals on the way."""
+        newest_ns = self.reader.last_times(self.view.rows, _core.Wanted(keys, 0, self._now_ns + 1))
+        cuts = [(keys[:0], newest_ns[:0], newest_ns[:0])]
+        for policy, chosen in self._retention.by_policy(keys):
+            counted_ns = counted_from(policy, newest_ns[chosen], self._now_ns)
+            oldest_ns = (
+                buckets_from(policy, granularity_ns, counted_ns)
+                if granularity_ns
+                else anything_from(policy, counted_ns)
+            )
+            has_expired = facts[chosen, 0] < oldest_ns
+            cuts.append(
+                (keys[chosen][has_expired], np.zeros_like(oldest_ns)[has_expired], oldest_ns[has_expired])
+            )
+            # The first difference of a `rate:` would need a sample that is gone, so such a policy keeps all.
+            if not granularity_ns and not policy.has_rate:
+                cuts += self._seal(policy, keys[chosen], facts[chosen], counted_ns)
+        return _core.Wanted(*map(np.concatenate, zip(*cuts, strict=True)))
+
+    def _seal(
+        self, policy: ArchivePolicy, keys: Ints, facts: Ints, counted_ns: Ints
+    ) -> Iterator[tuple[Ints, Ints, Ints]]:
+        """Write buckets, and give the keys and ranges of the samples that they replace.
+
+        It lags behind what the API refuses, so that a sample on its way still finds its bucket open.
+        """
+        lag_ns = min(policy.raw_timespan_ns // _ROUNDS_PER_SPAN, HOUR_NS)
+        stop_ns = floor_to(counted_ns - policy.raw_timespan_ns - lag_ns, alignment_ns(policy))
+        start_ns = np.maximum(anything_from(policy, counted_ns), sealed_until(self.reader, self.view, keys))
+        due = ((facts[:, 0] < stop_ns) & (start_ns < stop_ns)).nonzero()[0]
+        due = due[~self._end_in_histograms(keys[due], start_ns[due], stop_ns[due])]
+        rows_each = self.sack.stores.tuning.rows_at_once(4)
+        for some, from_ns, until_ns in pieces(facts[due], rows_each, alignment_ns(policy)):
+            own = due[some]
+            piece = keys[own], start_ns[own].clip(from_ns), stop_ns[own].clip(max=until_ns)
+            samples = read_table(self.reader, self.view.samples, _core.Wanted(*piece))
+            # No bucket can stand for a histogram, so those stay for as long as buckets would.
+            is_plain = np.bincount(samples.keys[is_histogram(samples.columns[RAW])], minlength=len(own)) == 0
+            samples = samples[is_plain[samples.keys]]
+            for step_ns in policy.stored_granularities_ns:
+                columns = column_order(policy.methods_at(step_ns))
+                table = buckets_of(samples, step_ns, columns)
+                table = table[table.times_ns >= buckets_from(policy, step_ns, counted_ns[own])[table.keys]]
+                write_table(self._bucket_writer(policy, step_ns, columns), keys[own], table, columns)
+            yield piece[0][is_plain], piece[1][is_plain], piece[2][is_plain]
+
+    def _end_in_histograms(self, keys: Ints, start_ns: Ints, stop_ns: Ints) -> np.ndarray:
+        """Looking at the last sample spares reading all of such a series in every round."""
+        last_ns = self.reader.last_times(self.view.samples, _core.Wanted(keys, start_ns, stop_ns))
+        lasts = read_table(self.reader, self.view.samples, _core.Wanted(keys, last_ns, last_ns + 1))
+        return np.bincount(lasts.keys[is_histogram(lasts.columns[RAW])], minlength=len(keys)) > 0
+
+    def _bucket_writer(self, policy: ArchivePolicy, step_ns: int, columns: Sequence[str]) -> _core.RowWriter:
+        if (policy.id, step_ns) not in self._buckets:
+            output = self.output(Content.BUCKETS, step_ns)
+            self._buckets[policy.id, step_ns] = output, output.row_writer(columns)
+        return self._buckets[policy.id, step_ns][1]

@@ -1,0 +1,144 @@
+"""Which policy each labelled series has, and what that keeps of it.
+
+No series records its policy. The rules give it from the labels, so a new rule holds for old series too.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from gnocchilite import _core
+from gnocchilite.indexer import Indexer
+from gnocchilite.indexer.changes import LABELLED, POLICIES, RULES, Changes, Follower
+from gnocchilite.model.errors import Invalid
+from gnocchilite.model.labelled import NAME, POLICY_SETTING, SAMPLES_POLICY
+from gnocchilite.model.matchers import parse_selector
+from gnocchilite.model.policies import MAX_SPAN_NS, ArchivePolicy, PolicyRule
+from gnocchilite.series.points import Ints, Mask
+from gnocchilite.series.runs import floor_to
+
+SEALED_SETTING = "labelled_sealed_until"
+_GLOB_PART = re.compile(r"\[(!?)(\]?[^\]]*)\]|.", re.DOTALL)
+
+
+class Retention:
+    """The rules and policies of one moment."""
+
+    def __init__(self, indexer: Indexer) -> None:
+        by_name = {policy.name: policy for policy in indexer.policies.all()}
+        rules = [rule for rule in indexer.rules.all() if rule.selector and rule.policy_name in by_name]
+        self.default_name: str | None = indexer.settings.get(POLICY_SETTING)
+        self.default = by_name.get(self.default_name or SAMPLES_POLICY.name, SAMPLES_POLICY)
+        self._rules = [(_matchers(rule), by_name[rule.policy_name].id) for rule in rules]
+        self.policies = {
+            each.id: each for each in (self.default, *(by_name[rule.policy_name] for rule in rules))
+        }
+        self.identity = rules, self.policies  # equal for two that keep the same
+        # Before this time some series may have only buckets, under a policy that kept samples for less.
+        self.sealed_until_ns: int = indexer.settings.get(SEALED_SETTING) or 0
+
+    @property
+    def has_rules(self) -> bool:
+        return bool(self._rules)
+
+    @cached_property
+    def shortest_raw_ns(self) -> int:
+        return min(policy.raw_timespan_ns for policy in self.policies.values())
+
+    @cached_property
+    def shortest_life_ns(self) -> int:
+        return min(map(life_ns, self.policies.values()))
+
+    @cached_property
+    def goes_by_clock(self) -> bool:
+        return any(policy.expire_by_clock for policy in self.policies.values())
+
+    def with_policies(self, keys: Ints, labels: _core.LabelSets | None) -> Ints:
+        """The keys with a third column, their policies' ids. Without rules it needs no labels."""
+        rows = np.empty((len(keys), 3), np.int64)
+        rows[:, :2], rows[:, 2] = keys[:, :2], self.default.id
+        for matchers, policy_id in reversed(self._rules) if labels else ():
+            assert labels is not None
+            rows[labels.matching(matchers), 2] = policy_id
+        return rows
+
+    def by_policy(self, keys: Ints) -> Iterator[tuple[ArchivePolicy, Mask]]:
+        for policy in self.policies.values():
+            if (chosen := keys[:, 2] == policy.id).any():
+                yield policy, chosen
+
+
+class CurrentRetention:
+    """Safe to share between threads."""
+
+    def __init__(self, indexer: Indexer) -> None:
+        self._indexer, self._follower = indexer, Follower(indexer.changes, self._apply)
+
+    def __call__(self) -> Retention:
+        """With all that was committed before this call. It is another object after any change that
+        concerns labelled series.
+        """
+        self._follower.catch_up()
+        return self._retention
+
+    def _apply(self, changes: Changes) -> None:
+        if changes.everything or not changes.topics.isdisjoint((LABELLED, POLICIES, RULES)):
+            self._retention = Retention(self._indexer)
+
+
+def _matchers(rule: PolicyRule) -> list[_core.Matcher]:
+    matchers = [matcher.compiled for matcher in parse_selector(rule.selector or "")]
+    if rule.metric_pattern != "*":
+        pattern = _GLOB_PART.sub(_as_pattern, rule.metric_pattern)
+        try:
+            matchers.append(_core.Matcher.pattern(NAME, pattern, False))
+        except Invalid:  # as a range that runs backwards is, which matches nothing
+            matchers.append(_core.Matcher.one_of(NAME, [], False))
+    return matchers
+
+
+def _as_pattern(part: re.Match[str]) -> str:
+    """One piece of a shell-style pattern, in RE2's syntax."""
+
+    def literal(text: str) -> str:
+        return "".join(each if each == "-" else f"\\x{{{ord(each):x}}}" for each in text)
+
+    if part[2]:
+        return f"[{'^' * len(part[1])}{literal(part[2])}]"
+    return {"*": ".*", "?": "."}.get(part[0]) or literal(part[0])
+
+
+def life_ns(policy: ArchivePolicy) -> int:
+    """For how long the policy keeps anything."""
+    return max([policy.raw_timespan_ns, *map(policy.kept_ns, policy.stored_granularities_ns)])
+
+
+def alignment_ns(policy: ArchivePolicy) -> int:
+    """Samples expire at multiples of this, which cut no bucket."""
+    return min(math.lcm(*policy.stored_granularities_ns), MAX_SPAN_NS)
+
+
+def counted_from(policy: ArchivePolicy, newest_ns: Ints, now_ns: int) -> Ints:
+    """For each series, the time from which its retention counts back."""
+    return np.full(len(newest_ns), now_ns) if policy.expire_by_clock else newest_ns
+
+
+def buckets_from(policy: ArchivePolicy, granularity_ns: int, from_ns: Ints) -> Ints:
+    """The start of each series' oldest bucket that has not expired. `from_ns` is `counted_from`.
+
+    Buckets of a granularity that a series' former policy had are kept for as long as anything is.
+    """
+    is_own = granularity_ns in policy.stored_granularities_ns
+    span_ns = policy.kept_ns(granularity_ns) if is_own else life_ns(policy)
+    return (floor_to(from_ns, granularity_ns) - span_ns + granularity_ns).clip(0)
+
+
+def anything_from(policy: ArchivePolicy, from_ns: Ints) -> Ints:
+    """The time before which all of each series has expired. `from_ns` is `counted_from`."""
+    oldest_ns = (from_ns - policy.raw_timespan_ns).clip(0)
+    for step_ns in policy.stored_granularities_ns:
+        oldest_ns = np.minimum(floor_to(oldest_ns, step_ns), buckets_from(policy, step_ns, from_ns))
+    return oldest_ns

@@ -1,0 +1,100 @@
+"""What follows passes: merging labelled runs, and summarising those that have grown long."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import astuple
+
+from gnocchilite import _core
+from gnocchilite.archive.format.manifest import Content, LabelledRun, Manifest, Part
+from gnocchilite.archive.labelled.buckets import SUMMARY_COLUMNS, buckets_of, pieces, read_table, write_table
+from gnocchilite.archive.labelled.change import Change
+from gnocchilite.archive.labelled.view import compiled
+from gnocchilite.archive.sack import Sack, Snapshot
+from gnocchilite.archive.tuning import Tuning
+from gnocchilite.archive.upkeep.merge import due_tier
+from gnocchilite.archive.upkeep.rewrite import Work
+from gnocchilite.model.time import DAY_NS, HOUR_NS
+
+# Merging the index pays more often than merging rows, as most of its entries repeat from hour to hour.
+_INDEX_FAN_IN = 3
+_LONG_INDEX_NS = 2 * DAY_NS  # so that a query opens little of what died long before its range
+_SUMMARISED_NS = DAY_NS  # over less, the samples are as quick
+
+
+def due_labelled_work(sack: Sack, manifest: Manifest) -> Work | None:
+    runs, tuning = sack.labelled_runs(manifest), sack.stores.tuning
+    if due := _due_merge(runs, tuning):
+        return Work("merge", sum(run.rows for run in due), partial(_merge, due))
+    summarised = {run.header.source for run in runs}
+    for run in runs:
+        if run.header.content is Content.SAMPLES and run.rows >= tuning.long_block_rows:
+            for part in run.parts:
+                if part.name not in summarised and _is_worth_summaries(part, tuning):
+                    return Work("roll", part.rows, partial(_summarise, LabelledRun(run.header, (part,))))
+    return None
+
+
+def merge_neglected_labelled(sack: Sack, base: Snapshot) -> bool:
+    """If passes' runs have piled up. It spares those that upkeep is at work on."""
+    runs = [run for run in base.manifest.labelled.runs if run.header.order > sack.rewritten_version]
+    due = _due_merge(runs, sack.stores.tuning) if len(runs) > 2 * sack.stores.tuning.max_unmerged else ()
+    return bool(due) and _merge(due, sack, base)
+
+
+def _due_merge(runs: Sequence[LabelledRun], tuning: Tuning) -> Sequence[LabelledRun]:
+    families: dict[tuple[Content, int], list[LabelledRun]] = defaultdict(list)
+    for run in runs:
+        if run.header.content is not Content.SUMMARIES:
+            family = families[run.header.content, run.header.granularity_ns]
+            family.clear() if _is_final(run, tuning) else family.append(run)
+    for (content, _), family in families.items():
+        fan_in = _INDEX_FAN_IN if content is Content.INDEX else tuning.merge_fan_in
+        if count := due_tier([run.rows for run in family], fan_in, tuning):
+            return family[-count:]
+    return ()
+
+
+def _is_final(run: LabelledRun, tuning: Tuning) -> bool:
+    if run.header.content is not Content.INDEX:
+        return tuning.is_long(run.rows, run.series)
+    first_ns, last_ns = (
+        min(part.extent.first_ns for part in run.parts),
+        max(part.extent.last_ns for part in run.parts),
+    )
+    return run.rows >= tuning.long_index_entries and last_ns - first_ns >= _LONG_INDEX_NS
+
+
+def _merge(runs: Sequence[LabelledRun], sack: Sack, base: Snapshot) -> bool:
+    change = Change(sack, base)
+    return change.commit(runs, [change.merged(runs)])
+
+
+def _is_worth_summaries(part: Part, tuning: Tuning) -> bool:
+    span_ns = part.extent.last_ns - part.extent.first_ns
+    return (
+        span_ns >= _SUMMARISED_NS
+        and part.rows * HOUR_NS >= tuning.summarised_samples_an_hour * part.series * span_ns
+    )
+
+
+def _summarise(run: LabelledRun, sack: Sack, base: Snapshot) -> bool:
+    """The summaries are of one object alone, so they hold for as long as that is listed."""
+    change, [part], source = Change(sack, base), run.parts, [compiled(run.header, run.parts)]
+    output = change.output(Content.SUMMARIES, HOUR_NS, part.name)
+    writer = output.row_writer(SUMMARY_COLUMNS)
+    keys, facts = change.reader.series_in(source, astuple(part.extent))
+    for some, start_ns, stop_ns in pieces(facts, sack.stores.tuning.rows_at_once(4), HOUR_NS):
+        samples = read_table(change.reader, source, _core.Wanted(keys[some], start_ns, stop_ns))
+        write_table(writer, keys[some], buckets_of(samples, HOUR_NS, SUMMARY_COLUMNS), SUMMARY_COLUMNS)
+    writer.finish()
+    summaries = output.finish()
+    if change.losses():
+        # The damaged pages are taken out first, as summaries would hide them.
+        whole = next(each for each in change.runs if part in each.parts)
+        parts = (
+            new for each in whole.parts for new in (change.merged([run]).parts if each == part else [each])
+        )
+        return change.commit([whole], [LabelledRun(whole.header, tuple(parts))])
+    return change.commit([], [summaries])

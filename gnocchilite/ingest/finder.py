@@ -9,7 +9,6 @@ from gnocchilite.indexer import Indexer
 from gnocchilite.ingest.quotas import Quotas, Usage
 from gnocchilite.model.access import AccessRules, Caller, creator_fields
 from gnocchilite.model.errors import Conflict, Error, Forbidden, Invalid, NotFound, Unavailable
-from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.resource_types import GENERIC, ResourceType
 from gnocchilite.model.resources import NewResource, Resource, resource_id_for
@@ -156,7 +155,7 @@ class Finder:
             for at in ats:
                 _, name, policy_name, unit, *_ = self._wanted[at]
                 try:
-                    self._check_metric(name, unit)
+                    _check_metric(name, unit)
                     policy = choose_policy(name, policy_name)
                 except Invalid as error:
                     self.refused[at] = Invalid(f"{error} (metric {self._address(at)})")
@@ -186,8 +185,7 @@ class Finder:
                 self._access.enforce(caller, "create resource", target)
                 if project_id != caller.project_id:
                     self._access.enforce_on_project(caller, project_id)
-                if self._type is not LABEL_SET:
-                    resource_type.checked(attributes)
+                resource_type.checked(attributes)
             except (Invalid, Forbidden) as error:
                 self._refuse(ats, error)
             else:
@@ -208,19 +206,11 @@ class Finder:
 
     def _check_extension(self, resource: Resource) -> None:
         """Whether the caller may give this resource another metric."""
-        if self._type is not LABEL_SET:  # that is the caller's own, and new names are part of writing to it
-            try:
-                self._access.enforce_on_resource(self._caller, "update resource", resource)
-            except Forbidden:
-                self._access.enforce_on_name(self._caller, _POST, resource, "")  # as if the name existed
-                raise
-
-    def _check_metric(self, name: str, unit: str | None) -> None:
-        if self._type is not LABEL_SET:
-            if not name:
-                raise Invalid("A metric's name cannot be empty")
-            check_metric_name(name)
-            check_text("its unit", unit, MAX_UNIT_LENGTH)
+        try:
+            self._access.enforce_on_resource(self._caller, "update resource", resource)
+        except Forbidden:
+            self._access.enforce_on_name(self._caller, _POST, resource, "")  # as if the name existed
+            raise
 
     def _store(self, new_resources: Mapping[str, NewResource], planned: Mapping[int, Metric]) -> None:
         metrics = {(str(each.resource_id), each.name): each for each in planned.values()}
@@ -258,13 +248,19 @@ class Finder:
         return f"{self._ids[self._wanted[at].resource]}/{shown(self._wanted[at].name)}"
 
 
+def _check_metric(name: str, unit: str | None) -> None:
+    if not name:
+        raise Invalid("A metric's name cannot be empty")
+    check_metric_name(name)
+    check_text("its unit", unit, MAX_UNIT_LENGTH)
+
+
 def create_type(indexer: Indexer, access: AccessRules, caller: Caller, resource_type: ResourceType) -> None:
-    """Unless it exists. That of label sets is our own, and takes no right."""
+    """Unless it exists."""
     try:
         indexer.resource_types.get(resource_type.name)
     except NotFound:
-        if resource_type is not LABEL_SET:
-            access.enforce(caller, "create resource type", {"name": resource_type.name})
+        access.enforce(caller, "create resource type", {"name": resource_type.name})
         with contextlib.suppress(Conflict):
             indexer.resource_types.create(resource_type)
 

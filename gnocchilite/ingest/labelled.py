@@ -1,113 +1,147 @@
-"""How a labelled series becomes a metric: its labels are a resource, named by their digest."""
+"""Take labelled series to the sacks. A new one costs no SQL, as its labels travel with its samples."""
 
 import contextlib
-import hashlib
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
-from typing import Generic, TypeAlias
+import time
+from functools import lru_cache
 
-import msgspec
+import numpy as np
 
-from gnocchilite.config.ingest import RemoteWriteOptions
-from gnocchilite.indexer import Indexer
-from gnocchilite.ingest.cache import S
-from gnocchilite.ingest.finder import Finder, NamedMetric
-from gnocchilite.model.access import AccessRules, Caller
-from gnocchilite.model.errors import Conflict, Invalid, Misconfigured, NotFound
-from gnocchilite.model.labelled import LABEL_SET, LABELS, NAME, SAMPLES_POLICY
-from gnocchilite.model.text import check_text, is_storable, shown
+from gnocchilite import _core, memory
+from gnocchilite.archive import Retention
+from gnocchilite.backends import Backends
+from gnocchilite.config.ingest import RemoteWriteOptions, WriteOptions
+from gnocchilite.incoming.base import Batch
+from gnocchilite.incoming.batch import with_tokens
+from gnocchilite.ingest.decode.columns import Refusal
+from gnocchilite.ingest.decode.timestamps import END_NS
+from gnocchilite.ingest.sink import Sink
+from gnocchilite.model.access import AccessRules, Caller, creator_fields
+from gnocchilite.model.errors import Conflict, Error, Invalid, Misconfigured, NotFound
+from gnocchilite.model.labelled import SAMPLES_POLICY
+from gnocchilite.model.metrics import tenant_of
+from gnocchilite.model.time import format_timestamp
+from gnocchilite.series.points import Ints
 
-Labels: TypeAlias = Iterable[tuple[str, str]]  # with `__name__`, in any order
-
-
-class LabelledSeries(Generic[S]):
-    """For one request."""
-
-    def __init__(
-        self,
-        indexer: Indexer,
-        access: AccessRules,
-        caller: Caller,
-        finder: Callable[[list[NamedMetric]], Finder],
-        options: RemoteWriteOptions,
-        labels_of: Callable[[S], Labels],
-    ) -> None:
-        self._indexer, self._caller, self._finder, self._options = indexer, caller, finder, options
-        self._labels_of: Callable[[S], Labels] = labels_of
-        may_assign = options.project_label and access.allows(caller, "admin_or_service")
-        self._project_label = options.project_label if may_assign else None
-
-    def wanted(self, spelling: S) -> NamedMetric:
-        """Raises `Invalid`. To Prometheus an empty value is no label."""
-        options, pairs = self._options, sorted(self._labels_of(spelling))
-        named: dict[str, str] = dict(pairs)
-        if len(named) < len(pairs):
-            raise Invalid("It has a label twice")
-        check_labels(named, options)
-        if "" in named:
-            raise Invalid("It has a label without a name")
-        if not (name := named.pop(NAME, "")):
-            raise Invalid("It has no __name__ label")
-        check_text("the series' name", name)
-        if "" in named.values():
-            named = {label: value for label, value in named.items() if value}
-        user_id, project_id = self._caller.user_id, self._caller.project_id
-        if self._project_label in named:
-            project_id = named[self._project_label]
-            check_text("the series' project", project_id)
-        digest = hashlib.sha256(msgspec.json.encode([*named.items()])).hexdigest()
-        policy_name = self._policy_by_rule(name, named) or options.write_archive_policy
-        return NamedMetric(digest, name, policy_name, None, {LABELS: named}, user_id, project_id)
-
-    @cached_property
-    def _policy_by_rule(self) -> Callable[[str, Mapping[str, str]], str | None]:
-        return self._indexer.rules.series_matcher()
-
-    def find_or_create(self, wanted: list[NamedMetric]) -> Finder:
-        finder = self._finder(wanted)
-        if finder.missing:
-            self._prepare()
-            finder.create(all_or_nothing=False)
-        return finder
-
-    def _prepare(self) -> None:
-        indexer = self._indexer
-        with contextlib.suppress(NotFound):
-            attributes = indexer.resource_types.get(LABEL_SET.name).attributes
-            if LABELS not in attributes or attributes[LABELS].type != "labels":
-                raise Misconfigured(
-                    f"The resource type {LABEL_SET.name} is reserved for remote write; delete it"
-                )
-        try:
-            indexer.policies.get(self._options.write_archive_policy)
-        except NotFound as error:
-            if self._options.write_archive_policy != SAMPLES_POLICY.name:
-                raise Misconfigured(f"[promql] write_archive_policy: {error}") from None
-            with contextlib.suppress(Conflict):
-                indexer.policies.create(SAMPLES_POLICY)
-
-    def text(self, spelling: S) -> str:
-        return series_text(self._labels_of, spelling)
+_KNOWN_CALLERS = 4096
+_LISTED_SERIES = 500  # a reply counts all that was refused, and names this many
+_OUTSIDE = Invalid("Timestamp must be after Epoch (1970) and before the year 2200: check its unit")
 
 
-def check_labels(labels: Mapping[str, str], options: RemoteWriteOptions) -> None:
-    text = "".join(labels) + "".join(labels.values())
-    if len(labels) > options.max_labels:
-        raise Invalid(f"It has over {options.max_labels} labels ([promql] max_labels)")
-    if len(text) > options.max_labels_length:
-        raise Invalid(
-            f"It has over {options.max_labels_length} characters of labels ([promql] max_labels_length)"
+class LabelledWriter:
+    """One for a process. Safe to share between threads."""
+
+    def __init__(self, backends: Backends, access: AccessRules, sink: Sink) -> None:
+        self._backends, self._access, self._sink = backends, access, sink
+        self._options = backends.config.get(RemoteWriteOptions)
+        self._announced = _core.Announced(backends.config.get(WriteOptions).write_cache_size * memory.MIB)
+        self._announced_under: Retention | None = None
+        self._has_recorded_policy = False
+        self._sender = lru_cache(_KNOWN_CALLERS)(self._authorised)
+
+    def write(self, caller: Caller, decoded: _core.Decoded) -> list[Refusal]:
+        """Store what can be stored, and return the rest."""
+        sender = self._sender(caller)
+        if not len(decoded):
+            return []
+        retention = self._current_retention()
+        write = self._announced.resolve(decoded, sender)
+        from_ns = self._takes_from(write, len(decoded), retention)
+        left_out: list[tuple[int, int, int, int]] = []
+
+        def split(sacks: int) -> dict[int, Batch]:
+            batches, left_out[:] = write.batches(sacks, from_ns)
+            return with_tokens(batches)
+
+        self._sink.append(split, decoded.sample_count)
+        self._announced.confirm(write, int(time.monotonic()) // 3600)
+        return _refusals(decoded, left_out, dict(write.refused()), from_ns) if left_out else []
+
+    def _authorised(self, caller: Caller) -> _core.Sender:
+        """Access rules do not change while a process runs."""
+        options, own = (
+            self._options,
+            {**creator_fields(caller.creator), "resource.project_id": caller.project_id},
         )
-    if not is_storable(text):
-        raise Invalid("It has a NUL in a label")
+        for rule in ("post measures", "create metric"):
+            self._access.enforce(caller, rule, own)
+        may_assign = self._access.allows(caller, "admin_or_service")
+        # An admin's sum by one of these labels must not count a series that merely claims it.
+        reserved = {"creator": caller.creator}
+        if caller.project_id:
+            reserved |= dict.fromkeys(filter(None, ("project_id", options.project_label)), caller.project_id)
+        return _core.Sender(
+            tenant_of(caller.creator),
+            may_assign,
+            options.project_label,
+            [] if may_assign else sorted(reserved.items()),
+            options.max_labels,
+            options.max_labels_length,
+        )
+
+    def _current_retention(self) -> Retention:
+        """Whatever changes it may also have taken series out of the index."""
+        current = self._backends.archive.labelled.retention
+        if not self._has_recorded_policy or (retention := current()).default_name is None:
+            self._record_policy(current())
+            retention = current()
+        if retention is not self._announced_under:
+            self._announced.clear()
+            self._announced_under = retention
+        return retention
+
+    def _record_policy(self, retention: Retention) -> None:
+        """Workers and other APIs go by the indexer, whatever their own configuration says."""
+        policies, name = self._backends.indexer.policies, self._options.write_archive_policy
+        if retention.default_name != name:
+            if name == SAMPLES_POLICY.name:
+                with contextlib.suppress(Conflict):
+                    policies.create(SAMPLES_POLICY)
+            try:
+                policies.make_labelled_default(name)
+            except NotFound as error:
+                raise Misconfigured(f"[promql] write_archive_policy: {error}") from None
+        self._has_recorded_policy = True
+
+    def _takes_from(self, write: _core.Resolved, run_count: int, retention: Retention) -> Ints | None:
+        """For each run, the time before which its series refuses samples. Only old ones need the archive."""
+        archive = self._backends.archive
+        sure_ns = max(archive.clock() - retention.shortest_raw_ns, retention.sealed_until_ns)
+        if write.earliest_ns >= sure_ns:
+            return None
+        runs, keys = write.runs_before(sure_ns)
+        keys = retention.with_policies(keys, write.labels(runs) if retention.has_rules else None)
+        from_ns = np.zeros(run_count, np.int64)
+        from_ns[runs] = archive.labelled.reading().takes_from(keys, write.earliest_ns)
+        return from_ns
 
 
-def series_text(labels_of: Callable[[S], Labels], spelling: S) -> str:
-    """As PromQL would write it, cut short."""
-    try:
-        named = dict(labels_of(spelling))
-    except Invalid:
-        return shown(spelling)
-    name = named.pop(NAME, "")
-    inside = ", ".join(f"{label}={msgspec.json.encode(value).decode()}" for label, value in named.items())
-    return shown(f"{name}{{{inside}}}")
+def _refusals(
+    decoded: _core.Decoded,
+    left_out: list[tuple[int, int, int, int]],
+    causes: dict[int, str],
+    from_ns: Ints | None,
+) -> list[Refusal]:
+    """One for each series, and past `_LISTED_SERIES` one for all the others."""
+    spellings, by_series = decoded.spellings(), dict[bytes, Refusal]()
+    for run, count, first_ns, last_ns in left_out:
+        spelling = spellings[run] if spellings[run] in by_series or len(by_series) < _LISTED_SERIES else b""
+        span: tuple[int | None, int | None] = (
+            (first_ns, last_ns) if first_ns >= 0 and last_ns < END_NS else (None, None)
+        )
+        if known := by_series.get(spelling):
+            times_ns = [each for each in (known.first_ns, known.last_ns, *span) if each is not None]
+            span = min(times_ns, default=None), max(times_ns, default=None)
+            by_series[spelling] = Refusal(known.series, *span, known.measures + count, known.error, known.run)
+        else:
+            error = Invalid(causes[run]) if run in causes else _of_time(span[0], from_ns, run)
+            by_series[spelling] = Refusal(decoded.text(run) if spelling else "", *span, count, error, run)
+    return list(by_series.values())
+
+
+def _of_time(first_ns: int | None, from_ns: Ints | None, run: int) -> Error:
+    if first_ns is None or from_ns is None:
+        return _OUTSIDE
+    return Invalid(
+        f"samples from before {format_timestamp(int(from_ns[run]))} are too old, as the series no longer "
+        "keeps its samples of that time. Lengthen its archive policy's raw_timespan before you send them"
+    )

@@ -1,6 +1,6 @@
 """How InfluxDB's and Prometheus's series map to resources and named metrics. The names are Gnocchi's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple
 
 from gnocchilite import memory
@@ -8,7 +8,6 @@ from gnocchilite._core import Decoded
 from gnocchilite.ingest.cache import S
 from gnocchilite.ingest.decode.gathering import fitted_name
 from gnocchilite.ingest.finder import Finder, NamedMetric
-from gnocchilite.ingest.labelled import Labels
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.labelled import NAME
 from gnocchilite.model.resource_types import Attribute, ResourceType
@@ -29,7 +28,7 @@ class Source(NamedTuple):
 
 
 class Sources(Generic[S]):
-    """For one request, as `LabelledSeries` is for labelled series."""
+    """For one request."""
 
     def __init__(
         self,
@@ -107,7 +106,7 @@ class InfluxSources:
         return source, fitted_name(f"{_unquoted(key.measurement)}.{_unquoted(key.field)}{suffix}")
 
 
-def from_prometheus(labels: Labels) -> tuple[Source, str]:
+def from_prometheus(labels: Iterable[tuple[str, str]]) -> tuple[Source, str]:
     """A resource per target and a metric per name. Other labels are left out."""
     named = dict(labels)
     if not named.get(NAME):

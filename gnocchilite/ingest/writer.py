@@ -1,7 +1,7 @@
 """Take decoded measures to their metrics, through the cache or else the finder, and on to the sink."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from gnocchilite import memory, telemetry
 from gnocchilite._core import Decoded
 from gnocchilite.archive import JUDGEMENT_HOLDS_NS
 from gnocchilite.backends import Backends
-from gnocchilite.config.ingest import RemoteWriteOptions, WriteOptions
+from gnocchilite.config.ingest import WriteOptions
 from gnocchilite.incoming.batch import Measures
 from gnocchilite.indexer.rejections import Kind
 from gnocchilite.ingest.cache import UNKNOWN, Destinations, S, WriteCache
@@ -18,7 +18,7 @@ from gnocchilite.ingest.decode.json_measures import ByResource, Described
 from gnocchilite.ingest.decode.timestamps import END_NS
 from gnocchilite.ingest.describer import Describer
 from gnocchilite.ingest.finder import Finder, NamedMetric, create_type, find_by_ids
-from gnocchilite.ingest.labelled import LabelledSeries, Labels
+from gnocchilite.ingest.labelled import LabelledWriter
 from gnocchilite.ingest.lateness import Lateness
 from gnocchilite.ingest.quotas import Quotas
 from gnocchilite.ingest.receipts import Receipt, count_measures
@@ -26,10 +26,8 @@ from gnocchilite.ingest.sink import Sink
 from gnocchilite.ingest.sources import Source, Sources
 from gnocchilite.model.access import AccessRules, Caller
 from gnocchilite.model.errors import Error, Invalid, Unavailable
-from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.resource_types import ResourceType
-from gnocchilite.model.time import MILLISECOND_NS
 from gnocchilite.series.points import Ints, is_absent
 from gnocchilite.series.prometheus import is_stale
 
@@ -45,9 +43,9 @@ class Writer:
     def __init__(self, backends: Backends, access: AccessRules) -> None:
         options = backends.config.get(WriteOptions)
         self._indexer, self._access = backends.indexer, access
-        self._label_options = backends.config.get(RemoteWriteOptions)
         self._sink, self.quotas = Sink(backends), Quotas(backends)
         self._archive, self._lateness = backends.archive, Lateness(backends)
+        self._labelled = LabelledWriter(backends, access, self._sink)
         self._finder = partial(Finder, backends.indexer, access, self.quotas)
         self._cache = WriteCache(backends.indexer.changes, options.write_cache_size * memory.MIB)
         self.describer = Describer(backends.indexer.catalog, access)
@@ -99,32 +97,11 @@ class Writer:
 
     def labelled(self, caller: Caller, decoded: Decoded) -> list[Refusal]:
         """Store what can be stored, and return the rest."""
-        if decoded.histogram_count:
-            raise Invalid("Native histograms are not stored: scrape their classic buckets instead")
-        spellings, (counts, times_ns, values) = decoded.spellings(), decoded.columns()
-        runs = cache(lambda: {spelling: run for run, spelling in enumerate(spellings)})
-        columns = Columns(counts, times_ns - times_ns % MILLISECOND_NS, values)
-        return self.labelled_spellings(
-            caller, "core", spellings, lambda spelling: decoded.labels(runs()[spelling]), columns
-        )
-
-    def labelled_spellings(
-        self,
-        caller: Caller,
-        syntax: str,
-        spellings: Sequence[S],
-        labels_of: Callable[[S], Labels],
-        columns: Columns,
-    ) -> list[Refusal]:
-        """Store what can be stored, and return the rest.
-
-        `spellings` has each run's series in the words of the request, and `syntax` names their kind: within
-        it, equal spellings must mean equal labels. `labels_of` is called only for those that are not cached,
-        and may raise `Invalid`.
-        """
-        finder = partial(self._finder, caller, resource_type=LABEL_SET)
-        sets = LabelledSeries(self._indexer, self._access, caller, finder, self._label_options, labels_of)
-        return self._write_each(caller, ("labelled", syntax), spellings, sets, columns)
+        if len(decoded) > self.max_metrics:
+            require_few_runs(len(set(decoded.spellings())), self.max_metrics)
+        refusals = self._labelled.write(caller, decoded)
+        self.report(caller, "refused", refusals)
+        return refusals
 
     def by_source(
         self,
@@ -136,7 +113,11 @@ class Writer:
         resource_type: ResourceType | str,
         policy_name: str | None = None,
     ) -> list[Refusal]:
-        """As `labelled`, for series that are each a named metric of a resource of this type."""
+        """As `labelled`, for series that are each a named metric of a resource of this type.
+
+        `spellings` has each run's series in the words of the request, and `syntax` names their kind.
+        `source_of` is called only for those that are not cached, and may raise `Invalid`.
+        """
         type_name = resource_type if isinstance(resource_type, str) else resource_type.name
         finder = partial(self._finder, caller, resource_type=resource_type)
         sources = Sources(finder, source_of, policy_name)
@@ -171,7 +152,7 @@ class Writer:
         caller: Caller,
         kind: Hashable,
         spellings: Sequence[S],
-        mapping: LabelledSeries[S] | Sources[S],
+        mapping: Sources[S],
         columns: Columns,
     ) -> list[Refusal]:
         if len(spellings) > self.max_metrics:
@@ -199,7 +180,7 @@ class Writer:
         self.report(caller, "refused", refusals)
         return refusals + late
 
-    def _find_each(self, runs: Destinations[S], mapping: LabelledSeries[S] | Sources[S]) -> dict[S, Error]:
+    def _find_each(self, runs: Destinations[S], mapping: Sources[S]) -> dict[S, Error]:
         """Find or create the unknown series. Returns those that are refused."""
         unknown, errors = list(runs.unknown), dict[S, Error]()
         memory.reserve(

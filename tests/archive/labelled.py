@@ -1,7 +1,7 @@
 """Writing and reading labelled series on a `Bench`, below HTTP."""
 
 from gnocchilite._core import decode_remote_write
-from gnocchilite.ingest.series import SeriesWriter
+from gnocchilite.ingest.labelled import LabelledWriter
 from gnocchilite.ingest.sink import Sink
 from gnocchilite.model.access import AccessRules, Caller
 from gnocchilite.model.matchers import parse_selector
@@ -20,7 +20,7 @@ class Node:
         self.process = bench.process()
         backends = self.process.backends
         self.archive = backends.archive = self.process.archive
-        self.writer = SeriesWriter(backends, AccessRules(), Sink(backends))
+        self.writer = LabelledWriter(backends, AccessRules(), Sink(backends))
         self.sacks = range(bench.sacks)
 
     def write(self, series, caller=ADMIN):

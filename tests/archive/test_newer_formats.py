@@ -22,11 +22,11 @@ def repair(process):
     Checker(process.archive, print).run(repair=True)
 
 
-@pytest.mark.parametrize("kind", frames.VERSIONS)
+@pytest.mark.parametrize("kind", ["IndexRecord", "Manifest", "Catalog"])
 def test_a_newer_version_of_any_record_is_neither_lost_nor_repaired(bench, monkeypatch, kind):
     policy, later = bench.policy(), bench.process()
     with monkeypatch.context() as patch:
-        patch.setitem(frames.VERSIONS, kind, 3)
+        patch.setitem(frames.VERSIONS, kind, frames.VERSIONS[kind] + 1)
         bench.post((1, policy, minutes(0, 9)))
         later.run_pass()
         later.roll()

@@ -15,13 +15,10 @@ from gnocchilite.api.lookup import resource_from_path
 from gnocchilite.api.resource_metrics import resolve_metrics, within_quota
 from gnocchilite.api.routes.search import ResourceListing, listing_flag, requested_filter
 from gnocchilite.api.shapes import correction_json, resource_json
-from gnocchilite.config.ingest import RemoteWriteOptions
 from gnocchilite.indexer.resources.corrections import Dating
-from gnocchilite.ingest.labelled import check_labels
 from gnocchilite.model.corrections import Correction
 from gnocchilite.model.errors import Forbidden, Invalid
 from gnocchilite.model.filters import EVERYTHING, Compare, Filter, all_of
-from gnocchilite.model.labelled import LABEL_SET, LABELS
 from gnocchilite.model.resource_parsing import parse_changes, parse_new_resource
 from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.model.resources import Resource
@@ -44,7 +41,6 @@ class ResourcesOfType:
         self._context = context
         self._access = context.access
         self._indexer = context.backends.indexer
-        self._label_options = context.config.get(RemoteWriteOptions)
         self._listing = ResourceListing(context)
 
     def on_get(self, req: falcon.Request, resp: falcon.Response, resource_type: str) -> None:
@@ -59,8 +55,6 @@ class ResourcesOfType:
             new = new._replace(id=self._indexer.names.id_for(new.original_resource_id, caller.creator))
             self._access.enforce_on_resource(caller, "create resource", new)
             self._access.enforce_on_project(caller, new.project_id)
-            if new.type == LABEL_SET.name and isinstance(new.attributes.get(LABELS), dict):
-                check_labels(LABEL_SET.checked(new.attributes)[LABELS], self._label_options)
             metrics = resolve_metrics(self._context, caller, wanted_metrics, new)
         with within_quota(self._context, metrics):
             resource = self._indexer.resources.create(new._replace(metrics=metrics))

@@ -8,6 +8,7 @@ import numpy as np
 from gnocchilite.archive import Adoption
 from gnocchilite.backends import Backends
 from gnocchilite.importer.batches import ArchiveReader, Queued, by_policy, in_parallel, title
+from gnocchilite.importer.comparison import unmerged
 from gnocchilite.importer.pieces import MetricAttempt, Piece
 from gnocchilite.importer.report import Report
 from gnocchilite.importer.rows import digest
@@ -16,6 +17,7 @@ from gnocchilite.indexer.imported import Imported, ImportedMetric
 from gnocchilite.model.errors import Damaged, Unavailable
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.policies import ArchivePolicy
+from gnocchilite.model.time import format_timestamp
 from gnocchilite.series.points import Points, Table
 
 _METRICS_PER_LOOK = 50
@@ -30,6 +32,7 @@ class ArchiveCopy:
         self._imported = Imported(backends.indexer.database)
         self._reader = ArchiveReader(storage, queued, report, self._advance)
         self._done = self._total = self._empty = 0
+        self._unmerged: dict[str, str] = {}  # by metric, until its last piece
 
     def run(self) -> None:
         self._total = self._imported.count_due()
@@ -81,6 +84,7 @@ class ArchiveCopy:
         filled = [piece for piece in batch if not piece.reading.is_empty]
         adoptions = [_adoption(policy, pieces) for policy, pieces in by_policy(filled).items()]
         posted = set(self._backends.archive.adopt(adoptions).tolist())
+        self._check_merged([piece for piece in filled if piece.reading.metric.key in posted], records)
         updated = []
         for piece in batch:
             if not piece.is_last:
@@ -89,17 +93,36 @@ class ArchiveCopy:
             if reading.is_empty and (record.closed_ns or record.raw_digest not in (None, _NO_RAW)):
                 self._report.problem(f"{title(reading.metric)}: its archive is gone; the earlier copy stays")
                 continue
-            if record.metric_key in posted:
-                self._report.warn(
-                    f"Measures were posted here to {title(reading.metric)}. They are kept, so of what is new "
-                    "in Gnocchi only the points inside our open back window were copied."
+            if difference := self._unmerged.pop(record.id, None):
+                # Its record stays as it is, so that every later run fails too.
+                self._report.problem(
+                    f"{title(reading.metric)}: both sides have changed it, and raw points that a merge needs "
+                    f"are gone: {difference}"
                 )
+                continue
             self._empty += reading.is_empty
-            self._report.count("archives", copied=not reading.is_empty and record.metric_key not in posted)
+            self._report.count("archives", copied=not reading.is_empty)
             raw_digest = None if reading.problems else reading.raw_digest
             due = record.stamp is None or raw_digest is None
             updated.append(record._replace(due=due, raw_digest=raw_digest, closed_ns=piece.closed_ns))
         self._imported.put_metrics(updated)
+
+    def _check_merged(self, changed_here: Sequence[Piece], records: Mapping[str, ImportedMetric]) -> None:
+        archive = self._backends.archive
+        for policy, pieces in by_policy(changed_here).items():
+            keys = np.array([piece.reading.metric.key for piece in pieces])
+            copied_ns = np.array([records[piece.reading.metric.id].closed_ns for piece in pieces])
+            corrected_ns = archive.states(keys).of(keys).corrected_ns
+            # What precedes the end of a corrected range is meant to differ.
+            self._unmerged = (
+                unmerged(archive, policy, pieces, np.maximum(copied_ns, corrected_ns)) | self._unmerged
+            )
+            for piece, copied, corrected in zip(pieces, copied_ns, corrected_ns.tolist(), strict=True):
+                if piece.is_last and corrected > max(copied, 1):
+                    self._report.warn(
+                        f"The {title(piece.reading.metric)} was corrected here, so what Gnocchi has before "
+                        f"{format_timestamp(corrected)} is not copied again."
+                    )
 
 
 def _reading(metric: Metric, record: ImportedMetric) -> MetricAttempt:

@@ -1,7 +1,7 @@
 """Compare Gnocchi's archives with what our reader returns for them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,47 +12,116 @@ from gnocchilite.importer.report import Report
 from gnocchilite.model.policies import ArchivePolicy
 from gnocchilite.model.time import format_timestamp
 from gnocchilite.series.aggregate import aggregate
-from gnocchilite.series.points import MAX_TIME_NS, Points, Table, is_absent
+from gnocchilite.series.points import MAX_TIME_NS, Ints, Points, Table, is_absent
 
 # Open buckets are summed again here, perhaps in another order.
 _TOLERANCE = 1e-9
+
+
+_Bounds = Callable[[int, int], tuple[int, int]]  # from a piece's number and a granularity, to [low, high)
 
 
 def compare_archives(
     archive: Archive, policy: ArchivePolicy, pieces: Sequence[Piece], report: Report
 ) -> None:
     """Report the first difference of each piece. They share a policy, and are sorted by key."""
-    keys = np.array([piece.reading.metric.key for piece in pieces])
-    states = archive.states(keys).of(keys)
+    keys = _keys(pieces)
+    was_posted_to = archive.states(keys).of(keys).received_ns > 0
+
+    def bounds(number: int, step_ns: int) -> tuple[int, int]:
+        piece = pieces[number]
+        # Measures that were posted here may have changed any bucket that was open in Gnocchi.
+        is_whole = piece.is_last and not was_posted_to[number]
+        return _floor(piece.after_ns, step_ns), MAX_TIME_NS if is_whole else _floor(piece.closed_ns, step_ns)
+
     differences: dict[int, str] = {}
-    methods = sorted(policy.methods)
-    for step_ns in policy.granularities_ns:
-        start_ns = min(piece.after_ns for piece in pieces)
-        stop_ns = max(MAX_TIME_NS if piece.is_last else piece.closed_ns for piece in pieces)
-        served = archive.read(
-            [Selection(policy, step_ns, method, keys, start_ns, stop_ns) for method in methods]
-        )
-        for number, piece in enumerate(pieces):
-            theirs = _expected(piece, step_ns, methods)
-            low_ns, high_ns = _bounds(
-                piece, step_ns, int(states.newest_ns[number]), bool(states.received_ns[number])
-            )
-            for method, points in zip(methods, served, strict=True):
-                ours = points[
-                    slice(
-                        points.keys.searchsorted(keys[number]),
-                        points.keys.searchsorted(keys[number], "right"),
-                    )
-                ]
-                expected, found = (
-                    each[slice(*each.times_ns.searchsorted((low_ns, high_ns)))]
-                    for each in (theirs.points(method), ours)
-                )
-                report.count("aggregates", compared=len(expected))
-                if number not in differences and (difference := _first_difference(expected, found)):
-                    differences[number] = f"{method} every {step_ns / 1e9:g} s {difference}"
+    for number, what, theirs, ours in _side_by_side(archive, policy, pieces, bounds):
+        report.count("aggregates", compared=len(theirs))
+        if number not in differences and (difference := _first_difference(theirs, ours)):
+            differences[number] = f"{what} {difference}"
+    for number in map(int, was_posted_to.nonzero()[0]):
+        if number not in differences and (difference := _missing_measure(archive, policy, pieces[number])):
+            differences[number] = difference
     for number, difference in differences.items():
         report.problem(f"{title(pieces[number].reading.metric)}: {difference}")
+
+
+def unmerged(
+    archive: Archive, policy: ArchivePolicy, pieces: Sequence[Piece], lows_ns: Ints
+) -> dict[str, str]:
+    """By id, the first thing that each metric which was changed here still lacks after its adoption.
+
+    Such a metric takes Gnocchi's raw points alone. So where either side has no raw points left, the buckets
+    must agree from `lows_ns` on.
+    """
+    keys = _keys(pieces)
+    taken_ns = archive.taken_from(keys, {policy.id: 0}, archive.indexer.policies.by_id())
+
+    def bounds(number: int, step_ns: int) -> tuple[int, int]:
+        piece = pieces[number]
+        high_ns = _floor(piece.closed_ns, step_ns)
+        if piece.is_last and (refused_ns := int(taken_ns[number])) > piece.closed_ns:
+            is_finest = step_ns == policy.granularities_ns[0]
+            high_ns = (_ceiling if is_finest else _floor)(refused_ns, step_ns)
+        return max(_ceiling(int(lows_ns[number]), step_ns), _floor(piece.after_ns, step_ns)), high_ns
+
+    differences: dict[str, str] = {}
+    for number, what, theirs, ours in _side_by_side(archive, policy, pieces, bounds):
+        if difference := _first_difference(theirs, ours[np.isin(ours.times_ns, theirs.times_ns)]):
+            differences.setdefault(pieces[number].reading.metric.id, f"{what} {difference}")
+    return differences
+
+
+def _floor(time_ns: int, step_ns: int) -> int:
+    return time_ns - time_ns % step_ns
+
+
+def _ceiling(time_ns: int, step_ns: int) -> int:
+    return time_ns + -time_ns % step_ns
+
+
+def _keys(pieces: Sequence[Piece]) -> Ints:
+    return np.array([piece.reading.metric.key for piece in pieces])
+
+
+def _side_by_side(
+    archive: Archive, policy: ArchivePolicy, pieces: Sequence[Piece], bounds: _Bounds
+) -> Iterator[tuple[int, str, Points, Points]]:
+    """For each piece, granularity and method: the piece's number, the archive's name, and both sides."""
+    keys, methods = _keys(pieces), sorted(policy.methods)
+    newest_ns = np.minimum(archive.states(keys).of(keys).newest_ns, time.time_ns()).tolist()
+    for step_ns in policy.granularities_ns:
+        spans = [bounds(number, step_ns) for number in range(len(pieces))]
+        start_ns, stop_ns = min(low for low, _ in spans), max(high for _, high in spans)
+        served = archive.read(
+            [Selection(policy, step_ns, method, keys, start_ns, max(start_ns, stop_ns)) for method in methods]
+        )
+        for number, (low_ns, high_ns) in enumerate(spans):
+            if retention_ns := policy.retention_ns(step_ns):
+                # Gnocchi stores whole splits, of which neither side serves the expired part.
+                low_ns = max(low_ns, _floor(newest_ns[number], step_ns) - retention_ns + step_ns)
+            expected = _expected(pieces[number], step_ns, methods)
+            for method, points in zip(methods, served, strict=True):
+                own = points[
+                    points.keys.searchsorted(keys[number]) : points.keys.searchsorted(keys[number], "right")
+                ]
+                theirs, ours = (
+                    each[slice(*each.times_ns.searchsorted((low_ns, high_ns)))]
+                    for each in (expected.points(method), own)
+                )
+                yield number, f"{method} every {step_ns / 1e9:g} s", theirs, ours
+
+
+def _missing_measure(archive: Archive, policy: ArchivePolicy, piece: Piece) -> str | None:
+    """The first of Gnocchi's open points that is not here, as far as raw points are kept here."""
+    keys = _keys([piece])
+    selection = Selection.raw(policy, keys, piece.closed_ns)
+    from_ns = max(
+        piece.closed_ns, *archive.retained_from(selection), *archive.states(keys).of(keys).corrected_ns
+    )
+    [ours] = archive.read([selection])
+    missing = np.setdiff1d(piece.raw.times_ns[piece.raw.times_ns >= from_ns], ours.times_ns)
+    return f"the measure at {format_timestamp(int(missing[0]))} is missing here" if len(missing) else None
 
 
 def _expected(piece: Piece, step_ns: int, methods: Sequence[str]) -> Table:
@@ -61,20 +130,6 @@ def _expected(piece: Piece, step_ns: int, methods: Sequence[str]) -> Table:
     rebuilt = aggregate(piece.raw[~is_absent(piece.raw.values)], step_ns, methods)
     return Table.concatenate(
         [stored[stored.times_ns < first_open_ns], rebuilt[rebuilt.times_ns >= first_open_ns]]
-    )
-
-
-def _bounds(piece: Piece, step_ns: int, our_newest_ns: int, was_posted_to: bool) -> tuple[int, int]:
-    """The labels [low, high) on which both sides must agree."""
-    low_ns = piece.after_ns // step_ns * step_ns
-    if retention_ns := piece.reading.metric.policy.retention_ns(step_ns):
-        # Gnocchi stores whole splits, of which neither side serves the expired part.
-        newest_ns = min(our_newest_ns, time.time_ns())
-        low_ns = max(low_ns, newest_ns // step_ns * step_ns - retention_ns + step_ns)
-    # Measures that were posted here may have changed any bucket that was open in Gnocchi.
-    return (
-        low_ns,
-        MAX_TIME_NS if piece.is_last and not was_posted_to else piece.closed_ns // step_ns * step_ns,
     )
 
 

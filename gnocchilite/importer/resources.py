@@ -88,8 +88,8 @@ class ResourceCopy:
         new = {revisions[0].id for revisions in histories} - known.keys()
         ours = self._indexer.resources.by_ids(new).keys()
         for id in ours:
-            self._report.warn(
-                f"Resource {id} was also created here. Ours stays as it is, with its own history."
+            self._report.problem(
+                f"resource {id} and its history: it was also created here. Delete ours, and run this again"
             )
         wanted = {revisions[0].id: revisions for revisions in histories if revisions[0].id not in ours}
         self._imported.put_resources(dict.fromkeys(wanted, CLAIMED))

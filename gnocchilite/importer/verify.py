@@ -38,7 +38,8 @@ class Verification:
         self._done = self._total = 0
 
     def run(self) -> None:
-        self._gnocchi.warn_of_backlog(self._gnocchi.queued())
+        if queued := self._gnocchi.queued():
+            self._report.problem(f"Gnocchi still has a backlog, for at least {len(queued):,} of its metrics")
         catalogs, policies = Catalogs(self._indexer, self._report), self._database.policies()
         types = readable_types(self._database.types(), self._report)
         self._catalog(catalogs.policies, policies)

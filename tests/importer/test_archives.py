@@ -246,3 +246,44 @@ def test_comparing_names_a_changed_value(migration):
         "mean every 60 s at 2023-11-14T22:00:00+00:00 is 5.0 in Gnocchi and 0.0 here"
         in migration.differences(metric)
     )
+
+
+def test_gnocchi_s_newer_raw_points_are_merged_with_what_was_posted_here(migration):
+    metric = migration.add(counter(0, 2 * HOUR + 600))
+    migration.run()
+    ours, theirs = counter(5 * HOUR, 6 * HOUR), counter(0, 3 * HOUR - 200)
+    migration.post(metric, ours)
+    migration.write(metric, theirs)
+    assert "is missing here" in migration.differences(metric)
+    assert "Not copied" not in migration.run()
+    migration.assert_serves(metric, theirs | ours)
+    assert migration.differences(metric) is None
+
+
+@pytest.mark.parametrize(
+    ("their_stop_s", "our_start_s"),
+    [(4 * HOUR + 600, 5 * HOUR), (3 * HOUR - 200, 400 * 24 * HOUR)],
+    ids=["gone in Gnocchi", "gone here"],
+)
+def test_every_run_fails_while_points_that_cannot_be_merged_are_missing(migration, their_stop_s, our_start_s):
+    metric = migration.add(counter(0, 2 * HOUR + 600))
+    migration.run()
+    migration.post(metric, counter(our_start_s, our_start_s + 600))
+    migration.write(metric, counter(0, their_stop_s))
+    for _ in range(2):
+        assert "both sides have changed it" in migration.run()
+
+
+def test_a_range_that_was_put_right_here_ends_the_failure(migration):
+    metric = migration.add(counter(0, 2 * HOUR + 600))
+    migration.run()
+    ours, theirs = counter(9 * HOUR, 10 * HOUR), counter(0, 3 * HOUR) | counter(6 * HOUR + 50, 6 * HOUR + 600)
+    migration.post(metric, ours)
+    migration.write(metric, theirs)
+    assert "both sides have changed it" in migration.run()
+    gap = [{"timestamp": at, "value": value} for at, value in theirs.items() if at >= START + 2 * HOUR]
+    span = f"start={START + 2 * HOUR}&stop={START + 7 * HOUR}"
+    migration.api.ok("PUT", f"/v1/metric/{metric.id}/measures?{span}", gap)
+    summary = migration.run()
+    assert ("Not copied" in summary, "was corrected here" in summary) == (False, True)
+    migration.assert_serves(metric, theirs | ours)

@@ -88,6 +88,7 @@ def test_every_kind_of_source_is_read_with_its_backlog(start_gnocchi, run_import
 
     assert "still has a backlog, for 1 of its metrics" in run_import(gnocchi)
     assert assert_same(gnocchi, api) > 900
+    assert "still has a backlog" in run_import(gnocchi, "--verify", status=1)
 
     gnocchi.drain()
     gnocchi.ok("DELETE", f"/v1/resource/server/{servers[1]['id']}")

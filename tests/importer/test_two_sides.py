@@ -64,7 +64,7 @@ def test_what_was_made_or_posted_here_is_kept(gnocchi, run_import, api):
     gnocchi.ok("DELETE", f"/v1/resource/server/{host}")
     gnocchi.ok("POST", f"/v1/resource/server/{named}/metric", {"own": {"archive_policy_name": "low"}})
     rival = create_server(gnocchi, "twin", host="theirs")
-    summary = run_import(gnocchi)
+    summary = run_import(gnocchi, status=1)
 
     means = series(api, posted, "mean")
     assert (means[STOP + 60, 60], means[STOP + 120, 60]) == (1.0, 3.0)
@@ -73,7 +73,11 @@ def test_what_was_made_or_posted_here_is_kept(gnocchi, run_import, api):
     assert api.ok("GET", f"/v1/resource/server/{named}/metric/own")["archive_policy"]["name"] == "ours"
     assert api.ok("GET", f"/v1/resource/server/{twin['id']}") == twin
     assert api.ok("GET", f"/v1/metric/{rival['metrics']['cpu']}")["resource"] is None
-    for text in (f"posted here to metric {posted}", f"deleted metric {dropped}", f"deleted resource {host}"):
+    for text in (
+        f"resource {twin['id']} and its history",
+        f"deleted metric {dropped}",
+        f"deleted resource {host}",
+    ):
         assert text in summary
 
     api.ok("DELETE", f"/v1/resource/server/{twin['id']}")

@@ -71,9 +71,7 @@ def adopt_into(sack: Sack, adoptions: Sequence[Adoption], base: Snapshot) -> Int
         raws.append(raw)
         states.append(after)
     posted = known[known.is_changed_here]
-    offered = Points.concatenate(
-        [adoption.raw[locate(posted.keys, adoption.raw.keys)[1]] for adoption in adoptions]
-    )
+    offered = Points.concatenate([_measures_of(adoption, posted.keys) for adoption in adoptions])
     segments = [
         _write_segment(sack, base, Kind.COLD, Points.concatenate(raws), States.settle(states)),
         _add_missing(sack, base, offered, posted),
@@ -89,6 +87,12 @@ def adopt_into(sack: Sack, adoptions: Sequence[Adoption], base: Snapshot) -> Int
         return None
     sack.delete_replaced(base, committed)
     return posted.keys
+
+
+def _measures_of(adoption: Adoption, keys: Ints) -> Points:
+    """Without the point that an importer may make up just before the mark, for `rate:` to count from."""
+    raw = adoption.raw[locate(keys, adoption.raw.keys)[1]]
+    return raw[raw.times_ns != spread(adoption.keys, adoption.closed_ns - 1, raw.keys)]
 
 
 def _closed_buckets(adoption: Adoption) -> dict[int, Table]:

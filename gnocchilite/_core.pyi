@@ -410,3 +410,10 @@ def series_totals(
 
 def result_json(vector: Vector, grid: Grid, is_matrix: bool, check: Callable[[int, int], None]) -> bytes:
     """The `result` of a reply: a matrix, or else a scalar or a vector. `check` is as for `Evaluation`."""
+def points_json(
+    lengths: Sequence[int], times_ns: _Ints, offsets_s: _Ints | None, granularity: bytes, values: _Floats
+) -> list[bytes]:
+    """For each series in turn, its rows as `/v1` gives them, with no brackets around them.
+
+    `offsets_s` say how far each local time is ahead of UTC. `granularity` is JSON already.
+    """

@@ -8,6 +8,7 @@ pub mod labelled;
 pub mod labels;
 pub mod matchers;
 pub mod page;
+pub mod points_json;
 pub mod promql;
 #[cfg(feature = "python")]
 mod python;

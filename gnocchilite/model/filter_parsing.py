@@ -6,7 +6,7 @@ from typing import Any
 
 from gnocchilite.model.fields import Field
 from gnocchilite.model.filter_language import AND_WORDS, MAX_DEPTH, OPERATORS, OR_WORDS, translate_filter
-from gnocchilite.model.filters import EVERYTHING, And, Compare, Filter, Not, Or
+from gnocchilite.model.filters import EVERYTHING, And, Compare, Filter, Not, Or, comparisons_of
 from gnocchilite.model.text import NOT_VALID, invalid_input
 
 MAX_COMPARISONS = 400  # SQLite refuses an expression 1,000 deep, and counts a flat list as deep
@@ -26,7 +26,7 @@ def parse_filter(
     parsed = parser.node(Field(tree), depth=0)
     if spare_ids and parser.names and (spare := spare_ids(parser.names, creator)):
         parsed = _Parser(creator, spare).node(Field(tree), depth=0)
-    if _count_comparisons(parsed) > MAX_COMPARISONS:
+    if len(list(comparisons_of(parsed))) > MAX_COMPARISONS:
         raise invalid_input(f"a filter may have at most {MAX_COMPARISONS} comparisons; 'in' counts as one")
     return parsed
 
@@ -93,9 +93,3 @@ def _any_of(operands: list[Filter]) -> Or:
         for attribute, values in wanted.items()
     )
     return Or((*equalities, *others))
-
-
-def _count_comparisons(node: Filter) -> int:
-    if isinstance(node, Compare):
-        return 1
-    return sum(map(_count_comparisons, (node.operand,) if isinstance(node, Not) else node.operands))

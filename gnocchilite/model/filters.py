@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -39,6 +40,14 @@ class Not:
 Filter: TypeAlias = Compare | And | Or | Not
 
 EVERYTHING = And(())
+
+
+def comparisons_of(node: Filter) -> Iterator[Compare]:
+    if isinstance(node, Compare):
+        yield node
+    else:
+        for operand in (node.operand,) if isinstance(node, Not) else node.operands:
+            yield from comparisons_of(operand)
 
 
 def all_of(*filters: Filter) -> Filter:

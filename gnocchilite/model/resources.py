@@ -12,6 +12,7 @@ from gnocchilite.model.text import check_text, uuid_text
 
 CURRENT = -1  # the revision number of a resource as it is now
 MAX_ORIGINAL_ID_LENGTH = 289
+ERASED_PROJECT = ""  # stands for the project of an erased revision, and admits nobody
 
 # Gnocchi's, so that an agent's resources keep their ids.
 _ID_NAMESPACE = UUID("0a7a15ff-aa13-4ac2-897c-9bdf30ce175b").bytes
@@ -72,6 +73,18 @@ class Resource(NamedTuple):
     def is_erased(self) -> bool:
         """Whether this is an old revision of which `erase` has left only the times."""
         return not self.creator and not self.original_resource_id
+
+
+class ProjectPeriod(NamedTuple):
+    """A time in which one project had a resource, up to but not including `stop_ns`."""
+
+    project_id: str | None
+    start_ns: int
+    stop_ns: int
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.start_ns, self.stop_ns
 
 
 class NewResource(NamedTuple):

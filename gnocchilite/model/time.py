@@ -3,8 +3,10 @@
 import math
 import re
 import time
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from fractions import Fraction
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.text import quoted
@@ -26,7 +28,7 @@ _ZONE = r"\s*(?: z | utc | gmt | (?P<sign>[-+])(?P<zone_hour>[01]\d|2[0-3])(?::?
 _DATE_TIME = re.compile(
     rf"""(?P<year>\d{{4}}) (?P<dash>-?) (?P<month>\d\d) (?: (?P=dash) (?P<day>\d\d)
     (?: (?:t|\s+) (?P<hour>\d\d) (?: :?(?P<minute>\d\d) (?: :?(?P<second>\d\d)
-    (?:[.,](?P<fraction>\d*))? )? )? (?:{_ZONE})? )? )?""",
+    (?:[.,](?P<fraction>\d*))? )? )? (?P<zone>{_ZONE})? )? )?""",
     _FLAGS,
 )
 _CLOCK = re.compile(r"(?:(?:(\d+):)?(\d+):(?=\d\d:))?(\d*):(\d\d(?:\.\d+)?)", _FLAGS)
@@ -47,14 +49,14 @@ _UNITS_NS = {
 }
 
 
-def parse_timestamp(value: object, now_ns: int | None = None) -> int:
-    """Unix seconds, ISO 8601 (UTC unless it has a zone), or a time relative to now.
+def parse_timestamp(value: object, now_ns: int | None = None, zone: tzinfo | None = None) -> int:
+    """Unix seconds, ISO 8601 (in `zone` or UTC, unless it has an offset), or a time relative to now.
 
     The result may be negative or beyond 64 bits: callers bound it.
     """
-    time_ns = absolute_timestamp(value)
+    time_ns = absolute_timestamp(value, zone)
     if time_ns is None and isinstance(value, str) and len(value) <= _MAX_TEXT:
-        time_ns = _relative_ns(value.strip().lower(), time.time_ns() if now_ns is None else now_ns)
+        time_ns = _relative_ns(value.strip().lower(), time.time_ns() if now_ns is None else now_ns, zone)
     if time_ns is None:
         raise Invalid(
             f"Unable to convert timestamp {quoted(value)}: "
@@ -63,13 +65,13 @@ def parse_timestamp(value: object, now_ns: int | None = None) -> int:
     return time_ns
 
 
-def absolute_timestamp(value: object) -> int | None:
+def absolute_timestamp(value: object, zone: tzinfo | None = None) -> int | None:
     """As `parse_timestamp` for the forms that do not depend on the clock; None for anything else."""
     if isinstance(value, str) and len(value) <= _MAX_TEXT:
         match = _DATE_TIME.fullmatch(value.strip())
         # Digits alone are Unix seconds, even if they look like 20141006.
         if match and (match["dash"] or match["hour"]):
-            return _date_time_ns(match)
+            return _date_time_ns(match, zone)
     return _seconds_ns(value)
 
 
@@ -88,6 +90,17 @@ def parse_timespan(value: object) -> int:
     return span_ns
 
 
+def parse_zone(name: str) -> tzinfo:
+    if (known := _zone_names().get(name.lower())) is None:
+        raise Invalid("Must name a zone of the IANA database, such as Europe/Berlin")
+    return ZoneInfo(known)
+
+
+def midnight_s(day: int, zone: tzinfo) -> int:
+    """When a day, counted from 1970-01-01, begins in a zone. That is at 01:00 if its clocks skip midnight."""
+    return int((_EPOCH + timedelta(days=day)).replace(tzinfo=zone).timestamp())
+
+
 def format_timestamp(time_ns: int) -> str:
     """Like "2014-10-06T14:33:57+00:00", with 6 or 9 decimals only if there is a fraction."""
     seconds, fraction_ns = divmod(time_ns, SECOND_NS)
@@ -100,6 +113,12 @@ def format_timespan(span_ns: int) -> str:
     days, seconds = divmod(seconds, DAY_NS // SECOND_NS)
     prefix = f"{days} day{'' if days == 1 else 's'}, " if days else ""
     return f"{prefix}{timedelta(seconds=seconds)}{_decimals(fraction_ns)}"
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    # Some systems list "localtime", whose meaning would depend on the host that answers.
+    return {name.lower(): name for name in available_timezones() - {"localtime"}}
 
 
 def _decimals(fraction_ns: int) -> str:
@@ -120,7 +139,7 @@ def _seconds_ns(value: object) -> int | None:
     return None
 
 
-def _date_time_ns(match: re.Match[str]) -> int:
+def _date_time_ns(match: re.Match[str], zone: tzinfo | None) -> int:
     year, month, day, hour, minute, second = match.group("year", "month", "day", "hour", "minute", "second")
     try:
         moment = datetime(
@@ -129,6 +148,8 @@ def _date_time_ns(match: re.Match[str]) -> int:
     except ValueError as error:
         raise Invalid(f"Unable to convert timestamp {quoted(match[0])}: {error}") from None
     elapsed = moment - _EPOCH
+    if zone and not match["zone"]:
+        elapsed -= zone.utcoffset(moment) or timedelta()
     time_ns = elapsed.days * DAY_NS + elapsed.seconds * SECOND_NS
     if match["fraction"]:
         time_ns += int(match["fraction"][:9].ljust(9, "0"))
@@ -138,9 +159,12 @@ def _date_time_ns(match: re.Match[str]) -> int:
     return time_ns
 
 
-def _relative_ns(text: str, now_ns: int) -> int | None:
+def _relative_ns(text: str, now_ns: int, zone: tzinfo | None) -> int | None:
     if text == "now":
         return now_ns
+    if text == "today" and zone:
+        today = datetime.fromtimestamp(now_ns // SECOND_NS, zone).date()
+        return midnight_s((today - _EPOCH.date()).days, zone) * SECOND_NS
     if text == "today":
         return now_ns - now_ns % DAY_NS
     if text.endswith(" ago"):

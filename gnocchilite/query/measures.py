@@ -5,18 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import msgspec
-import numpy as np
 
 from gnocchilite.model.errors import NotFound
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.policies import RATE
 from gnocchilite.model.time import SECOND_NS
-from gnocchilite.query.buckets import Width, bucket_starts, bucket_widths
+from gnocchilite.query.buckets import Grid, Period, Width
 from gnocchilite.query.encoding import encode_series, json_list
-from gnocchilite.query.reader import MetricMethod, Period, Reader
-from gnocchilite.series.aggregate import Groups
-from gnocchilite.series.points import Floats, Mask, Points, is_absent
-from gnocchilite.series.runs import run_starts
+from gnocchilite.query.reader import MetricMethod, Reader, Runs, Wanted
+from gnocchilite.query.rebucketing import rebucket, reduce_buckets
+from gnocchilite.query.retention import find_shortfall, is_calendar_total
+from gnocchilite.series.points import Floats, Mask
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,49 +53,41 @@ def require_granularities(metric: Metric, query: MeasuresQuery) -> None:
 class MeasuresReading:
     """Tells `reader` what it wants at once, and has it read only in `rows`."""
 
-    def __init__(self, reader: Reader, metrics: Sequence[Metric], query: MeasuresQuery) -> None:
-        self._reader, self._query, self._count = reader, query, len(metrics)
-        self._period = _whole_buckets(query.period, query.resample) if query.resample else query.period
+    def __init__(self, reader: Reader, series: Sequence[MetricMethod], query: MeasuresQuery) -> None:
+        self._reader, self._query, self._count = reader, query, len(series)
+        self._resample = Grid(query.resample, query.period.zone) if query.resample else None
+        self._period = self._resample.covering(query.period) if self._resample else query.period
         having = defaultdict(list)
-        for number, metric in enumerate(metrics):
-            for granularity_ns in query.granularities_ns or metric.policy.granularities_ns:
+        for number, each in enumerate(series):
+            for granularity_ns in query.granularities_ns or each.metric.policy.granularities_ns:
                 having[granularity_ns].append(number)
-        self._wanted = []
-        for granularity_ns, numbers in sorted(having.items(), reverse=True):
-            series = [MetricMethod(metrics[number], query.method) for number in numbers]
-            self._wanted.append((granularity_ns, numbers, reader.want(series, granularity_ns, self._period)))
+        self._wanted = [
+            (numbers, Wanted(reader, [series[n] for n in numbers], granularity_ns, self._period))
+            for granularity_ns, numbers in sorted(having.items(), reverse=True)
+        ]
 
     def rows(self) -> list[msgspec.Raw]:
         """Each metric's points as JSON: the coarsest granularity first, then by time."""
-        query = self._query
         pieces: list[list[bytes]] = [[] for _ in range(self._count)]
-        for granularity_ns, numbers, ticket in self._wanted:
-            times_ns, values, lengths = self._reader.runs(ticket)
-            points = Points(np.arange(len(numbers)).repeat(lengths), times_ns, values)
-            if query.resample:
-                points = _resample(
-                    points[times_ns >= self._period.bounds_ns[0]], query.resample, query.method
-                )
-            if query.keep:
-                points = points[query.keep(points.values)]
-            self._reader.budget.spend_reply(len(points))
-            lengths = np.bincount(points.keys, minlength=len(numbers))
-            encoded = encode_series(points.times_ns, query.resample or granularity_ns, points.values, lengths)
+        for numbers, wanted in self._wanted:
+            times_ns, values, lengths = self._runs(wanted)
+            self._reader.budget.spend_reply(len(values))
+            encoded = encode_series(times_ns, self._resample or wanted.grid, values, lengths)
             for number, piece in zip(numbers, encoded, strict=True):
                 pieces[number].append(piece)
         return [json_list(each) for each in pieces]
 
-
-def _whole_buckets(period: Period, width: Width) -> Period:
-    """The period that the resampled buckets of `period` cover."""
-    start_ns, stop_ns = period.bounds_ns
-    starts_ns = bucket_starts(np.array([start_ns, stop_ns - 1]), width)
-    return Period(int(starts_ns[0]), int(starts_ns[1]) + int(bucket_widths(starts_ns, width)[1]))
-
-
-def _resample(points: Points, width: Width, method: str) -> Points:
-    bucket_starts_ns = bucket_starts(points.times_ns, width)
-    starts = run_starts(points.keys, bucket_starts_ns)
-    # The points of a `rate:` method are rates already.
-    values = Groups(points.values, starts).reduce(method.removeprefix(RATE))
-    return Points(points.keys[starts], bucket_starts_ns[starts], values)[~is_absent(values)]
+    def _runs(self, wanted: Wanted) -> Runs:
+        query, resample = self._query, self._resample
+        method = query.method.removeprefix(RATE)  # the points of a `rate:` method are rates already
+        if shortfall := find_shortfall(wanted, [resample] if resample else []):
+            if resample and is_calendar_total(method, resample):
+                raise shortfall.refusal()
+            shortfall.warn(self._reader)
+        runs = rebucket(wanted, prorated=False)
+        if not resample and not query.keep:
+            return runs
+        points = runs.points()
+        if resample:
+            points = reduce_buckets(points[points.times_ns >= self._period.bounds_ns[0]], resample, method)
+        return Runs.of(points[query.keep(points.values)] if query.keep else points, len(runs.lengths))

@@ -14,7 +14,7 @@ from tests.query.support import INF, NAN, Data, at
 
 METHODS = st.sampled_from([*REDUCERS, *(f"rate:{method}" for method in REDUCERS)])
 NUMBERS = st.sampled_from([0, -1, 0.5, 1e308, "nan", "-inf"])
-WIDTHS = st.sampled_from([1e-9, 90, 86400, 9e9, "W", "Y"])
+WIDTHS = st.sampled_from([1e-9, 90, 86400, 9e9, "100000d", "W", "Y"])
 TIMES = st.sampled_from([None, None, "-1e30", at(1.5), at(4), "1e30"])
 OPERATIONS = st.recursive(
     st.sampled_from(["a", "b", "*", "empty", "absent"]).map(lambda name: ["metric", name, "mean"]),
@@ -35,7 +35,8 @@ PARAMETERS = st.fixed_dictionaries(
         "fill": st.sampled_from([None, None, *FILLS, "inf"]),
         "needed_overlap": st.sampled_from([None, 0, 50, "nan"]),
         "groupby": st.sampled_from([None, "project_id", "id"]),
-        "use_history": st.booleans(),
+        "use_history": st.sampled_from([None, True, False]),
+        "timezone": st.sampled_from([None, None, "Asia/Kathmandu", "America/Sao_Paulo"]),
     }
 )
 
@@ -49,14 +50,23 @@ def odd_data(installation):
     data.resource("one", "both", a={3: 1, 6: 2, 14: 3})
     moved = data.resource("two", a={-28_000_000: 1, 0: 2, 50_000_000: 3}, b={0: 5, 1: 6, 2: 7})
     installation.ok("PATCH", f"/v1/resource/generic/{moved}", {"project_id": "one"})
+    change = {"project_id": "three", "revision_start": at(1.5)}
+    installation.ok("PATCH", f"/v1/resource/generic/{data.resource('one', a={0: 1, 1: NAN, 2: 3})}", change)
     return data
 
 
 @pytest.mark.slow
-@settings(derandomize=True, max_examples=300, deadline=None)
-@given(OPERATIONS, PARAMETERS)
-def test_no_query_fails_on_the_server(odd_data, operations, parameters):
-    with warnings.catch_warnings(action="error", category=RuntimeWarning):
-        reply = odd_data.ask(operations, True, **parameters)
-    assert reply.status_code in (200, 400, 404), reply.text
-    assert json.loads(reply.content)
+def test_no_query_fails_on_the_server(odd_data):
+    statuses = []
+
+    @settings(derandomize=True, max_examples=300, deadline=None)
+    @given(OPERATIONS, PARAMETERS)
+    def ask(operations, parameters):
+        with warnings.catch_warnings(action="error", category=RuntimeWarning):
+            reply = odd_data.ask(operations, True, **parameters)
+        assert reply.status_code in (200, 400, 404), reply.text
+        assert json.loads(reply.content)
+        statuses.append(reply.status_code)
+
+    ask()
+    assert statuses.count(200) > len(statuses) / 4

@@ -42,7 +42,7 @@ def test_a_bucket_is_shared_among_the_revisions_in_it(data):
     assert billed(data) == {"a": {0: 4, 60: 2}, "b": {60: 6, 120: 16}}
     assert billed(data, start=at(60), stop=at(120)) == {"a": {60: 2}, "b": {60: 6}}
     assert billed(data, start=at(90), stop=at(135)) == {"b": {60: 4, 120: 4}}
-    assert data.by_project(PEAK) == {"b": {0: 4, 60: 8, 120: 16}}
+    assert data.by_project(PEAK, use_history=False) == {"b": {0: 4, 60: 8, 120: 16}}
 
 
 def test_a_resource_may_return_to_a_group(data):
@@ -134,6 +134,20 @@ def test_nothing_is_filled_in_past_a_resources_end(data, fill):
     assert billed(data, TOTAL, fill=fill) == {"a": wanted}
     assert data.aggregated(TOTAL, True, use_history=True, fill=fill) == wanted
     assert data.aggregated(TOTAL, True, fill=fill) == dict.fromkeys(wanted, 6)
+
+
+@pytest.mark.parametrize("fill", ["bfill", "full_ffill", 5])
+def test_nothing_is_filled_in_before_a_resources_start(data, fill):
+    data.resource("a", "hours", cpus={0: 1, 60: 1, 120: 1})
+    young = data.resource("a", "hours", cpus={120: 5})
+    data.api.ok("PATCH", f"/v1/resource/generic/{young}", {"started_at": at(119)})
+    assert billed(data, TOTAL, fill=fill) == {"a": {0: 1, 60: 6, 120: 6}}
+
+
+def test_history_counts_without_groups(data):
+    moved(data, {0: "a", 75: "b"}, {0: 4, 60: 8, 120: 16})
+    only_b = {"and": [data.own, {"=": {"project_id": "b"}}]}
+    assert data.aggregated(TOTAL, only_b, use_history=True) == {60: 6, 120: 16}
 
 
 def test_an_ended_resource_leaves_no_holes(data):

@@ -7,6 +7,7 @@ mod intake;
 mod labelled;
 mod labels;
 mod pages;
+mod points_json;
 mod promql;
 mod samples;
 
@@ -51,6 +52,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     labels::register(module)?;
     pages::register(module)?;
     promql::register(module)?;
+    points_json::register(module)?;
     samples::register(module)?;
     Ok(())
 }

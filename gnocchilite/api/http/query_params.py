@@ -2,29 +2,33 @@
 
 import time
 from collections.abc import Callable
+from datetime import tzinfo
 from typing import TypeVar
 
 import falcon
 
 from gnocchilite.api.http.requests import single_param
 from gnocchilite.model.errors import Invalid
-from gnocchilite.model.time import parse_timespan, parse_timestamp
+from gnocchilite.model.time import parse_timespan, parse_timestamp, parse_zone
 from gnocchilite.query.aggregates.alignment import FILLS, Fill
-from gnocchilite.query.buckets import parse_width
+from gnocchilite.query.buckets import Period, parse_width
 from gnocchilite.query.measures import MeasuresQuery
-from gnocchilite.query.reader import Period
 
 T = TypeVar("T")
 
 
 def period_param(req: falcon.Request) -> Period:
-    now_ns = time.time_ns()
+    now_ns, zone = time.time_ns(), zone_param(req)
 
     def parse(text: str) -> int:
-        return parse_timestamp(text, now_ns)
+        return parse_timestamp(text, now_ns, zone)
 
     reason = "Must be a datetime or a timestamp"
-    return Period(_param(req, "start", parse, reason), _param(req, "stop", parse, reason))
+    return Period(_param(req, "start", parse, reason), _param(req, "stop", parse, reason), zone)
+
+
+def zone_param(req: falcon.Request) -> tzinfo | None:
+    return _param(req, "timezone", parse_zone)
 
 
 def range_param(req: falcon.Request) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Write replies."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
@@ -17,6 +18,12 @@ def send_json(resp: falcon.Response, document: Any, status: int = 200, *, compac
     resp.status = status
     resp.content_type = falcon.MEDIA_JSON
     resp.data = body
+
+
+def add_warnings(resp: falcon.Response, warnings: Iterable[str]) -> None:
+    """For replies whose bodies have no place for them. The texts are ours, and need no escaping."""
+    for text in warnings:
+        resp.append_header("Warning", f'299 gnocchilite "{text}"')
 
 
 def absolute_url(req: falcon.Request, path: str) -> str:

@@ -1,6 +1,8 @@
 """Operations over several metrics, named by id or found by a search of resources."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import falcon
@@ -15,8 +17,8 @@ from gnocchilite.api.http.query_params import (
     overlap_param,
     period_param,
 )
-from gnocchilite.api.http.replies import send_json
-from gnocchilite.api.http.requests import bool_param, read_json
+from gnocchilite.api.http.replies import add_warnings, send_json
+from gnocchilite.api.http.requests import bool_param, read_body, read_json
 from gnocchilite.api.routes.search import requested_filter
 from gnocchilite.api.shapes import detailed_metrics_json, group_json, resource_json
 from gnocchilite.config.query import QueryOptions
@@ -25,10 +27,12 @@ from gnocchilite.model.fields import Field
 from gnocchilite.model.filter_parsing import parse_filter
 from gnocchilite.model.text import quoted, uuid_text
 from gnocchilite.query.aggregates.parsing import parse_operations
+from gnocchilite.query.aggregates.plans import Plans
 from gnocchilite.query.aggregates.query import AggregatesQuery
 from gnocchilite.query.aggregates.reaggregation import Reaggregation
 from gnocchilite.query.aggregates.resource_groups import GroupedSearch, require_groupable
 from gnocchilite.query.aggregates.service import Aggregates, GroupResult
+from gnocchilite.query.reader import Reader
 
 
 class _Route:
@@ -39,40 +43,62 @@ class _Route:
         self._context, self._indexer = context, context.backends.indexer
         self._options = context.config.get(QueryOptions)
 
-    def _service(self, req: falcon.Request) -> Aggregates:
-        context = self._context
-        return Aggregates(
-            context.backends, context.access, req.context.caller, refresh=bool_param(req, "refresh")
-        )
+    @contextmanager
+    def _service(self, req: falcon.Request, resp: falcon.Response) -> Iterator[Aggregates]:
+        """Its warnings go into the reply, also into the 404 that says that there is nothing to bill."""
+        context, refresh = self._context, bool_param(req, "refresh")
+        reader = Reader(context.backends, self._options)
+        try:
+            yield Aggregates(
+                reader, context.backends.indexer, context.access, req.context.caller, refresh=refresh
+            )
+        finally:
+            add_warnings(resp, reader.warnings)
 
 
 class Operations(_Route):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._plans = Plans(self._indexer.changes)
+
     def on_post(self, req: falcon.Request, resp: falcon.Response) -> None:
         period, granularity_ns = period_param(req), granularity_param(req)
         fill, overlap = fill_param(req), overlap_param(req)
         if fill is None and overlap is None:
             fill = "dropna"
-        use_history, details = bool_param(req, "use_history"), bool_param(req, "details")
+        use_history = bool_param(req, "use_history") if req.has_param("use_history") else None
+        details = bool_param(req, "details")
         body = _body_fields(Field(read_json(req)))
         operations = parse_operations(body["operations"].value, self._options)
         query = AggregatesQuery(operations, period, granularity_ns, fill, overlap or 0.0, use_history)
         if "resource_type" not in body:
-            metrics, result = self._service(req).by_ids(query)
+            with self._service(req, resp) as service:
+                metrics, result = service.by_ids(query)
             if wants_csv(req):
                 return _send_results_csv(resp, [result], ())
             references = {"references": detailed_metrics_json(self._indexer, metrics)} if details else {}
             return send_json(resp, _result_json(result) | references, compact=True)
-        search, replies = self._search(req, body, details), []
-        results = self._service(req).by_search(query, search)
+        groupby, replies = sorted(list_param(req, "groupby")), []
+        asked = hashlib.blake2b(read_body(req)).digest(), tuple(groupby), details, use_history, period.zone
+        with self._service(req, resp) as service:
+            plan = self._plans.get(
+                (req.context.caller, *asked),
+                period,
+                lambda: service.plan(query, self._search(req, body, groupby, details)),
+            )
+            results = service.by_search(query, plan)
+        warnings = {"warnings": service.reader.warnings} if service.reader.warnings else {}
         if wants_csv(req):
-            return _send_results_csv(resp, results, search.groupby)
+            return _send_results_csv(resp, results, groupby)
         for result in results:
             references = {"references": list(map(resource_json, result.resources))} if details else {}
-            group = group_json(result.resources[0], search.groupby)
-            replies.append({"group": group, "measures": _result_json(result) | references})
-        send_json(resp, replies if search.groupby else replies[0]["measures"], compact=True)
+            group = group_json(result.resources[0], groupby)
+            replies.append({"group": group, "measures": _result_json(result) | references | warnings})
+        send_json(resp, replies if groupby else replies[0]["measures"], compact=True)
 
-    def _search(self, req: falcon.Request, body: dict[str, Field], details: bool) -> GroupedSearch:
+    def _search(
+        self, req: falcon.Request, body: dict[str, Field], groupby: Sequence[str], details: bool
+    ) -> GroupedSearch:
         resource_type = body["resource_type"].text()
         try:
             self._indexer.resource_types.get(resource_type)
@@ -81,7 +107,7 @@ class Operations(_Route):
         condition = parse_filter(
             body["search"].value, req.context.caller.creator, self._indexer.names.spare_ids
         )
-        return GroupedSearch(resource_type, condition, sorted(list_param(req, "groupby")), details)
+        return GroupedSearch(resource_type, condition, groupby, details)
 
 
 def _body_fields(body: Field) -> dict[str, Field]:
@@ -97,7 +123,7 @@ def _result_json(result: GroupResult) -> dict[str, Any]:
     for series, rows in result.series:
         if series is None:
             return {"measures": {"aggregated": rows}}
-        metric, method = series
+        metric, method, _ = series
         parent, name = (
             (tree.setdefault(metric.resource_id, {}), metric.name) if result.resources else (tree, metric.id)
         )
@@ -129,7 +155,8 @@ class AggregationRoutes(_Route):
                     f"Invalid input: not a valid value @ data[{position}]: {quoted(text)} is no metric id"
                 )
             ids.append(metric_id)
-        send_rows(req, resp, self._service(req).reaggregate_ids(_reaggregation(req), ids))
+        with self._service(req, resp) as service:
+            send_rows(req, resp, service.reaggregate_ids(_reaggregation(req), ids))
 
     def on_post_ids(self, req: falcon.Request, resp: falcon.Response) -> None:
         ids = []
@@ -137,7 +164,8 @@ class AggregationRoutes(_Route):
             if not (metric_id := uuid_text(item.value)):
                 raise item.wrong("not a valid value")
             ids.append(metric_id)
-        send_rows(req, resp, self._service(req).reaggregate_ids(_reaggregation(req), ids))
+        with self._service(req, resp) as service:
+            send_rows(req, resp, service.reaggregate_ids(_reaggregation(req), ids))
 
     def on_post_search(
         self, req: falcon.Request, resp: falcon.Response, resource_type: str, metric_name: str
@@ -148,7 +176,8 @@ class AggregationRoutes(_Route):
             _reaggregation(req),
             GroupedSearch(resource_type, requested_filter(self._context, req), groupby),
         )
-        groups = self._service(req).reaggregate_search(query, search, metric_name)
+        with self._service(req, resp) as service:
+            groups = service.reaggregate_search(query, search, metric_name)
         if wants_csv(req):
             lines = [(list(group_json(resource, groupby).values()), rows) for resource, rows in groups]
             return send_csv(resp, groupby, lines)

@@ -6,13 +6,15 @@ import numpy as np
 from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.csv import send_rows
 from gnocchilite.api.http.query_params import measures_query, range_param
+from gnocchilite.api.http.replies import add_warnings
 from gnocchilite.api.http.requests import bool_param, read_json_bytes
 from gnocchilite.api.lookup import metric_from_path
 from gnocchilite.config.query import QueryOptions
 from gnocchilite.ingest.decode.json_measures import decode_list
 from gnocchilite.ingest.replacer import REPLACE
 from gnocchilite.query.measures import MeasuresReading, require_granularities, require_method
-from gnocchilite.query.reader import Reader
+from gnocchilite.query.ownership import Ownership
+from gnocchilite.query.reader import MetricMethod, Reader
 
 
 class MetricMeasures:
@@ -23,13 +25,21 @@ class MetricMeasures:
         self._options = context.config.get(QueryOptions)
 
     def on_get(self, req: falcon.Request, resp: falcon.Response, **fields: str) -> None:
-        metric = metric_from_path(self._context, req, "get measures", **fields)
-        query, reader = measures_query(req), Reader(self._context.backends.archive, self._options)
+        context, rule = self._context, "get measures"
+        metric = metric_from_path(context, req, rule, **fields)
+        query, reader = measures_query(req), Reader(context.backends, self._options)
         require_method(metric, query.method)
         require_granularities(metric, query)
         if bool_param(req, "refresh", False):
             reader.refresh([metric])
-        send_rows(req, resp, MeasuresReading(reader, [metric], query).rows()[0])
+        own = Ownership(context.backends.indexer, context.access, req.context.caller, rule).own_times(
+            [metric]
+        )
+        [rows] = MeasuresReading(
+            reader, [MetricMethod(metric, query.method, own.get(metric.key))], query
+        ).rows()
+        add_warnings(resp, reader.warnings)
+        send_rows(req, resp, rows)
 
     def on_post(self, req: falcon.Request, resp: falcon.Response, **fields: str) -> None:
         self._context.writer.to_metric(

@@ -3,17 +3,21 @@
 import falcon
 
 from gnocchilite.api.context import App, Context
-from gnocchilite.api.http.query_params import list_param, method_param
-from gnocchilite.api.http.replies import send_json
+from gnocchilite.api.http.query_params import list_param, method_param, zone_param
+from gnocchilite.api.http.replies import add_warnings, send_json
 from gnocchilite.api.http.requests import bool_param, read_body, read_json
 from gnocchilite.config.query import QueryOptions
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.text import quoted, uuid_text
 from gnocchilite.model.time import SECOND_NS, parse_timespan, parse_timestamp
+from gnocchilite.query.buckets import Period
 from gnocchilite.query.measures import MeasuresQuery, MeasuresReading
-from gnocchilite.query.reader import Period, Reader
+from gnocchilite.query.ownership import Ownership
+from gnocchilite.query.reader import MetricMethod, Reader
 from gnocchilite.query.value_search import Condition
+
+_RULE = "search metric"
 
 
 class MetricSearch:
@@ -25,19 +29,22 @@ class MetricSearch:
 
     def on_post(self, req: falcon.Request, resp: falcon.Response) -> None:
         metrics = list(self._backends.indexer.metrics.by_ids(_metric_ids(req)).values())
-        self._access.enforce_on_metrics(req.context.caller, "search metric", metrics)
+        self._access.enforce_on_metrics(req.context.caller, _RULE, metrics)
         if not read_body(req):
             raise Invalid("No query specified in body")
-        reader = Reader(self._backends.archive, self._options)
+        reader = Reader(self._backends, self._options)
         condition = Condition(read_json(req), reader.budget)
         method = method_param(req)
-        period = Period(_time_ns(req, "start"), _time_ns(req, "stop"))
+        period = Period(_time_ns(req, "start"), _time_ns(req, "stop"), zone_param(req))
         query = MeasuresQuery(method, period, _granularities_ns(req), keep=condition)
         for metric in metrics:
             _require_aggregation(metric, query)
         if bool_param(req, "refresh"):
             reader.refresh(metrics)
-        rows = MeasuresReading(reader, metrics, query).rows()
+        own = Ownership(self._backends.indexer, self._access, req.context.caller, _RULE).own_times(metrics)
+        series = [MetricMethod(metric, method, own.get(metric.key)) for metric in metrics]
+        rows = MeasuresReading(reader, series, query).rows()
+        add_warnings(resp, reader.warnings)
         send_json(
             resp, {metric.id: points for metric, points in zip(metrics, rows, strict=True)}, compact=True
         )
@@ -57,7 +64,7 @@ def _metric_ids(req: falcon.Request) -> list[str]:
 def _time_ns(req: falcon.Request, name: str) -> int | None:
     text = req.get_param(name)
     try:
-        return None if text is None else parse_timestamp(text)
+        return None if text is None else parse_timestamp(text, zone=zone_param(req))
     except Invalid:
         raise Invalid(f"Invalid value for {name}") from None
 

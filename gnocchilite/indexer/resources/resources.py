@@ -10,6 +10,7 @@ from sqlalchemy import Connection, func, select, true
 from gnocchilite.indexer.changes import NotingDatabase, noted
 from gnocchilite.indexer.metrics.writes import delete_metrics, hold_resources, name_is_taken, set_metrics
 from gnocchilite.indexer.resources.corrections import Dating, correct
+from gnocchilite.indexer.resources.projects import WAS_ELSEWHERE, project_periods
 from gnocchilite.indexer.resources.rows import (
     add_history,
     checked_resource,
@@ -17,6 +18,7 @@ from gnocchilite.indexer.resources.rows import (
     no_such_resource,
     note_resources,
     read_resources,
+    resource_columns,
     resource_row,
     revise,
 )
@@ -36,6 +38,7 @@ from gnocchilite.model.resources import (
     CURRENT,
     MetricsByName,
     NewResource,
+    ProjectPeriod,
     Resource,
     ResourceChanges,
     resource_time,
@@ -49,6 +52,7 @@ _RESOURCES_PER_TRANSACTION = 1000
 _OWNERS = select(resources.c.id, resources.c.type, resources.c.creator).where(
     among(resources.c.id, value_list("ids"))
 )
+_STARTS = select(resources.c.id, resources.c.started_ns).where(among(resources.c.id, value_list("ids")))
 _OLDEST_FIRST = Paging(sorts=(Sort("id"), Sort("revision_start")))
 
 
@@ -85,6 +89,23 @@ class Resources:
             return decode_resources(connection, rows, with_metrics=with_metrics)
 
         return self._database.run(search)
+
+    def search_former(self, type: str, filter: Filter, *, with_metrics: bool = False) -> list[Resource]:
+        """The matching revisions in which a resource had another project than it has now."""
+
+        def search(connection: Connection) -> list[Resource]:
+            matching = resource_condition(read_types(connection, [type])[type], filter, history)
+            former = select(*resource_columns(history)).join_from(history, resources)
+            rows = connection.execute(former.where(matching, WAS_ELSEWHERE)).all()
+            return decode_resources(connection, rows, with_metrics=with_metrics)
+
+        return self._database.run(search)
+
+    def project_periods(self, ids: Collection[str]) -> dict[str, list[ProjectPeriod]]:
+        return project_periods(self._database, ids)
+
+    def started_ns(self, ids: Collection[str]) -> dict[str, int]:
+        return dict(self._database.look_up(_STARTS, ids=ids)) if ids else {}
 
     def first_starts(self, ids: Collection[str]) -> dict[str, int]:
         """When the first revision began, of those that have had another. An erased one counts."""

@@ -14,6 +14,7 @@ from gnocchilite.indexer.sql.fields import revision_columns
 from gnocchilite.indexer.sql.schema import history, metrics, resource_types, resources
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.metrics import key_of_text
+from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.model.resources import MAX_ORIGINAL_ID_LENGTH, Resource, resource_time
 from gnocchilite.model.text import check_text, shown
 
@@ -55,7 +56,8 @@ def read_resources(
 def decode_resources(connection: Connection, rows: Sequence[Any], *, with_metrics: bool) -> list[Resource]:
     if not rows:
         return []
-    definitions = connection.execute(_DEFINITIONS, {"names": {row[1] for row in rows}})
+    typed = {row[1] for row in rows} - {GENERIC}
+    definitions = connection.execute(_DEFINITIONS, {"names": typed}).all() if typed else ()
     declared = {name: decode_type(name, text).attributes for name, text in definitions}
     ids_by_name: dict[str, dict[str, str]] = {row[0]: {} for row in rows}
     if with_metrics:

@@ -19,6 +19,7 @@ from gnocchilite.model.resource_types import GENERIC, Attribute, ResourceType
 from gnocchilite.model.text import check_text, shown
 
 _ROWS_PER_STEP = 2000
+_GENERIC_TYPE = ResourceType(GENERIC, {})  # it can be neither changed nor deleted, so it is never read
 
 _ALL = select(resource_types.c.name, resource_types.c.attributes).order_by(resource_types.c.name)
 _NAMED = _ALL.where(among(resource_types.c.name, value_list("names")))
@@ -31,6 +32,8 @@ class ResourceTypes:
         self._database = database
 
     def get(self, name: str) -> ResourceType:
+        if name == GENERIC:
+            return _GENERIC_TYPE
         return self._database.run(lambda connection: read_types(connection, [name])[name])
 
     def all(self) -> list[ResourceType]:
@@ -82,7 +85,8 @@ class ResourceTypes:
 
 
 def read_types(connection: Connection, names: Collection[str]) -> dict[str, ResourceType]:
-    return _types(connection, _NAMED, names)
+    stored = [name for name in names if name != GENERIC]
+    return {GENERIC: _GENERIC_TYPE} | (_types(connection, _NAMED, stored) if stored else {})
 
 
 def hold_types(connection: Connection, names: Collection[str]) -> dict[str, ResourceType]:

@@ -5,8 +5,9 @@ from typing import TypeAlias
 import numpy as np
 
 from gnocchilite.query.aggregates.frames import Axis, Frame, starts_of
+from gnocchilite.query.buckets import Grid, Period
 from gnocchilite.query.limits import CELL_BYTES, QueryBudget
-from gnocchilite.query.reader import Period, Runs
+from gnocchilite.query.reader import Runs
 from gnocchilite.series.points import Floats, Ints, Mask
 from gnocchilite.series.runs import rank
 
@@ -24,7 +25,7 @@ def drops_holes(fill: Fill | None) -> bool:
 
 
 def line_up(
-    runs: Runs, granularity_ns: int, groups: Ints, sources: Ints, budget: QueryBudget, fill: Fill | None
+    runs: Runs, grid: Grid, groups: Ints, sources: Ints, budget: QueryBudget, fill: Fill | None
 ) -> Frame:
     """`groups` and `sources` have an entry per run, and there is at least one."""
     group_count = int(groups[-1]) + 1
@@ -34,16 +35,15 @@ def line_up(
     ).all():
         # Metrics that are polled together usually agree already, and seeing that costs far less than a union.
         present = np.unique(groups)
-        axis = Axis(
-            granularity_ns, np.tile(first_ns, len(present)), present.repeat(len(first_ns)), group_count
-        )
+        axis = Axis(grid, np.tile(first_ns, len(present)), present.repeat(len(first_ns)), group_count)
         return _copy_into_holes(Frame(axis, groups, sources, runs.values), fill, budget)
 
     budget.reserve(_LINING_UP_BYTES * len(runs.values))
-    buckets, columns = rank(runs.times_ns // granularity_ns)
+    unit_ns = 1 if grid.zone else int(grid.width)  # small numbers are ranked without a sort
+    buckets, columns = rank(runs.times_ns // unit_ns)
     stride = max(len(buckets), 1)
     pairs, slots = rank((groups * stride).repeat(runs.lengths) + columns)
-    axis = Axis(granularity_ns, buckets[pairs % stride] * granularity_ns, pairs // stride, group_count)
+    axis = Axis(grid, buckets[pairs % stride] * unit_ns, pairs // stride, group_count)
     frame = Frame(axis, groups, sources, runs.values)
     cells = int(frame.lengths.sum())
     budget.allow_cells(cells)

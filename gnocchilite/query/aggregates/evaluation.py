@@ -22,13 +22,11 @@ from gnocchilite.query.aggregates.expressions import (
 from gnocchilite.query.aggregates.frames import AGGREGATED, Frame
 from gnocchilite.query.aggregates.reductions import reduce_slots, reduce_windows, window_cost
 from gnocchilite.query.aggregates.scope import Scope
-from gnocchilite.query.buckets import Width, bucket_starts
+from gnocchilite.query.buckets import Width
 from gnocchilite.query.limits import QueryBudget
+from gnocchilite.query.retention import TOTALS
 from gnocchilite.series.points import Floats, Ints
 from gnocchilite.series.runs import locate, run_lengths, run_rows, run_starts
-
-# Over time, these add up what each bucket's share leaves. Other methods give a level, which is prorated last.
-_TOTALS = ("sum", "count")
 
 
 class Evaluation:
@@ -161,7 +159,7 @@ class Evaluation:
             reason = f"Rolling window '{window}' is greater than serie length '{frame.axis.lengths[group]}'"
             raise self._scope.refusal(group, reason)
         self._budget.spend_work(len(frame.values) * window_cost(method, window))
-        if self._scope.uses_history and method in _TOTALS and not frame.prorated:
+        if self._scope.uses_history and method in TOTALS and not frame.prorated:
             if method == "count":
                 frame = frame.holding(np.where(np.isnan(frame.values), np.nan, 1.0))
             frame, method = self._scope.prorate(frame), "sum"
@@ -173,13 +171,15 @@ class Evaluation:
 
     def _resample(self, method: str, width: Width, frame: Frame) -> Frame:
         """As in the archive, an empty bucket has no value, and std and var divide by n - 1."""
-        starts_ns = bucket_starts(frame.axis.times_ns, width)
+        grid = replace(frame.axis.grid, width=width)
+        starts_ns = grid.starts(frame.axis.times_ns)
         firsts = run_starts(frame.axis.groups, starts_ns)
         sizes = run_lengths(firsts, len(starts_ns))
-        resampled = replace(frame, axis=replace(frame.axis, width=width, times_ns=starts_ns)[firsts])
+        resampled = replace(frame, axis=replace(frame.axis, grid=grid, times_ns=starts_ns)[firsts])
 
         shares = self._scope.shares(frame) if self._scope.uses_history and not frame.prorated else None
-        prorated = frame.prorated or (shares is not None and method in _TOTALS)
+        # A total adds up what each bucket's share leaves. A level is prorated last.
+        prorated = frame.prorated or (shares is not None and method in TOTALS)
         cells = np.arange(len(resampled.slots)).repeat(sizes[resampled.slots])
         values = reduce_slots(method, frame.values, cells, len(resampled.slots), weights=shares, ddof=1)
         values[reduce_slots("count", frame.values, cells, len(values)) == 0] = np.nan

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -105,13 +105,19 @@ class Resample:
 Node: TypeAlias = References | Pointwise | Change | Aggregate | Rolling | Resample
 
 
-def references_of(node: Node | float) -> list[Reference]:
-    """Each once, in the order written."""
+def nodes_of(node: Node | float) -> Iterator[Node]:
+    """A node and all below it, in the order written."""
+    if isinstance(node, Node):
+        yield node
     match node:
-        case References(references):
-            return list(dict.fromkeys(references))
         case Pointwise(_, operands) | Aggregate(_, operands):
-            return list(dict.fromkeys(each for operand in operands for each in references_of(operand)))
+            for operand in operands:
+                yield from nodes_of(operand)
         case Change() | Rolling() | Resample():
-            return references_of(node.operand)
-    return []
+            yield from nodes_of(node.operand)
+
+
+def references_of(node: Node) -> list[Reference]:
+    """Each once, in the order written."""
+    leaves = (each for each in nodes_of(node) if isinstance(each, References))
+    return list(dict.fromkeys(reference for leaf in leaves for reference in leaf.references))

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gnocchilite.query.buckets import Width
+from gnocchilite.query.buckets import Grid
 from gnocchilite.series.points import Floats, Ints, Mask
 from gnocchilite.series.runs import run_rows
 
@@ -28,7 +28,7 @@ def starts_of(lengths: Ints) -> Ints:
 class Axis:
     """The timestamps of each group in turn. A position in `times_ns` is a *slot*."""
 
-    width: Width
+    grid: Grid
     times_ns: Ints
     groups: Ints  # per slot, ascending
     group_count: int
@@ -54,7 +54,7 @@ class Axis:
 
     def matches(self, other: Axis) -> bool:
         return self is other or (
-            self.width == other.width
+            self.grid == other.grid
             and np.array_equal(self.groups, other.groups)
             and np.array_equal(self.times_ns, other.times_ns)
         )

@@ -10,14 +10,18 @@ import numpy as np
 
 from gnocchilite import memory
 from gnocchilite.model.errors import NotFound
-from gnocchilite.model.time import SECOND_NS
+from gnocchilite.model.policies import RATE
+from gnocchilite.model.time import DAY_NS, HOUR_NS, SECOND_NS
 from gnocchilite.query.aggregates.alignment import Fill, drops_holes, line_up, trim_to_overlap
 from gnocchilite.query.aggregates.evaluation import Evaluation
-from gnocchilite.query.aggregates.expressions import Node
+from gnocchilite.query.aggregates.expressions import Node, Resample, nodes_of
 from gnocchilite.query.aggregates.frames import AGGREGATED, Frame
 from gnocchilite.query.aggregates.scope import Scope, not_aggregable
+from gnocchilite.query.buckets import Grid, Period
 from gnocchilite.query.encoding import encode_series, json_list
-from gnocchilite.query.reader import MetricMethod, Period, Reader, Runs
+from gnocchilite.query.reader import MetricMethod, Reader, Runs, Wanted
+from gnocchilite.query.rebucketing import rebucket
+from gnocchilite.query.retention import find_shortfall, is_calendar_total
 from gnocchilite.series.points import Ints
 
 
@@ -28,7 +32,7 @@ class AggregatesQuery:
     granularity_ns: int | None = None  # None stands for all that a group's metrics share
     fill: Fill | None = "dropna"
     needed_overlap: float = 100.0  # a percentage, which counts only without `fill`
-    use_history: bool = False
+    use_history: bool | None = None  # None follows only the history of projects
 
 
 def _shared_granularities(series: Iterable[MetricMethod]) -> set[int]:
@@ -48,16 +52,16 @@ class AggregatesReading:
             for granularity_ns in self._granularities(group, scope.series[start:stop]):
                 having[granularity_ns] += range(start, stop)
             start = stop
-        self._wanted = []
-        for granularity_ns, numbers in sorted(having.items(), reverse=True):
-            ticket = reader.want([scope.series[number] for number in numbers], granularity_ns, query.period)
-            self._wanted.append((granularity_ns, np.array(numbers), ticket))
+        self._wanted = [
+            (np.array(numbers), Wanted(reader, [scope.series[n] for n in numbers], step_ns, query.period))
+            for step_ns, numbers in sorted(having.items(), reverse=True)
+        ]
 
     def _granularities(self, group: int, series: list[MetricMethod]) -> set[int]:
         shared, asked_ns = _shared_granularities(series), self._query.granularity_ns
         if not shared and asked_ns is None:
             raise self._scope.refusal(group, "No granularity match")
-        for metric, method in series:
+        for metric, method, _ in series:
             if method not in metric.policy.methods:
                 raise NotFound({"cause": "Metrics with unknown aggregation", "detail": [[metric.id, method]]})
         if asked_ns is None:
@@ -72,10 +76,9 @@ class AggregatesReading:
         """For each group, its points as JSON: under AGGREGATED, or else by the number of each series."""
         scope, budget = self._scope, self._reader.budget
         pieces: list[dict[int, list[bytes]]] = [{} for _ in range(scope.group_count)]
-        for granularity_ns, numbers, ticket in self._wanted:
-            runs = self._reader.runs(ticket)
+        for numbers, wanted in self._retained():
             with memory.scope():
-                stored = self._stored(granularity_ns, numbers, runs)
+                stored = self._stored(wanted.grid, numbers, rebucket(wanted, prorated=scope.uses_history))
             budget.reserve(stored.memory_bytes)
             result = Evaluation(stored, scope, budget).of(self._query.operations)
             alone = np.bincount(result.groups)[result.groups] == 1
@@ -89,16 +92,43 @@ class AggregatesReading:
             for by_source in pieces
         ]
 
-    def _stored(self, granularity_ns: int, numbers: Ints, runs: Runs) -> Frame:
+    def _retained(self) -> list[tuple[Ints, Wanted]]:
+        """A bill leaves out a granularity that lacks part of the period, or is refused if none has it all."""
+        query, zone = self._query, self._query.period.zone
+        resamples = [
+            (node.method.removeprefix(RATE), Grid(node.width, zone))
+            for node in nodes_of(query.operations)
+            if isinstance(node, Resample)
+        ]
+        start_ns, stop_ns = query.period.bounds_ns
+        # CloudKitty asks with history for an hour or a day at a time, and would never get past a refusal.
+        is_bill = query.use_history and stop_ns - start_ns > DAY_NS + HOUR_NS
+        is_bill = is_bill or any(is_calendar_total(*each) for each in resamples)
+        retained, shortfall = [], None
+        for numbers, wanted in self._wanted:
+            if found := find_shortfall(wanted, [grid for _, grid in resamples]):
+                found.warn(self._reader)
+                shortfall = shortfall or found
+            if not (found and is_bill):
+                retained.append((numbers, wanted))
+        if shortfall and is_bill:
+            served = {group for numbers, _ in retained for group in self._scope.groups[numbers].tolist()}
+            if len(served) < self._scope.group_count:
+                raise shortfall.refusal()
+        return retained
+
+    def _stored(self, grid: Grid, numbers: Ints, runs: Runs) -> Frame:
         """Line up, blank out what lies outside each member's time in its group, and enforce the overlap."""
         scope = self._scope
-        lined_up = partial(line_up, runs, granularity_ns, scope.groups[numbers], numbers, self._reader.budget)
+        lined_up = partial(line_up, runs, grid, scope.groups[numbers], numbers, self._reader.budget)
         with memory.scope():
             frame = lined_up(self._query.fill)
         self._reader.budget.reserve(frame.memory_bytes + scope.work_bytes(frame))
         present = scope.shares(frame) > 0 if scope.uses_history else np.True_
-        if self._query.use_history and (ended := scope.has_ended(frame)).any():
-            present = present & ~(ended & np.isnan(lined_up(None).values))  # only what was measured counts
+        if self._query.use_history and self._query.fill not in ("dropna", "null"):
+            started_ns = self._reader.started_ns(each.metric for each in scope.series)
+            if (outside := scope.is_outside_life(frame, started_ns)).any():
+                present = present & ~(outside & np.isnan(lined_up(None).values))  # only measures count there
         if not present.all():
             frame = frame.holding(np.where(present, frame.values, np.nan))
         if self._query.fill is not None:
@@ -121,6 +151,4 @@ class AggregatesReading:
         cells = kept.nonzero()[0]
         self._reader.budget.spend_reply(len(cells))
         lengths = np.diff(cells.searchsorted(frame.starts), append=len(cells))
-        return encode_series(
-            frame.axis.times_ns[frame.slots[cells]], frame.axis.width, values[cells], lengths
-        )
+        return encode_series(frame.axis.times_ns[frame.slots[cells]], frame.axis.grid, values[cells], lengths)

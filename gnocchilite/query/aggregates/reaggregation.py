@@ -22,7 +22,7 @@ from gnocchilite.query.measures import (
     require_granularities,
     require_method,
 )
-from gnocchilite.query.reader import Reader
+from gnocchilite.query.reader import MetricMethod, Reader
 
 _ACROSS_SERIES = frozenset((*BASE_METHODS, "var")) - {"first", "last"}
 
@@ -36,16 +36,16 @@ class Reaggregation:
 
 
 def reaggregate(
-    reader: Reader, groups: Sequence[Sequence[Metric]], query: Reaggregation, *, refresh: bool
+    reader: Reader, groups: Sequence[Sequence[MetricMethod]], query: Reaggregation, *, refresh: bool
 ) -> list[msgspec.Raw]:
     """Each group's points as JSON. A group of one metric gets that metric's measures as they are."""
-    for metrics in groups:
-        _require_aggregation(metrics, query.measures)
+    for group in groups:
+        _require_aggregation([series.metric for series in group], query.measures)
     singles = MeasuresReading(reader, [metrics[0] for metrics in groups if len(metrics) == 1], query.measures)
     larger = [metrics for metrics in groups if len(metrics) > 1]
     reduced = _reading(reader, larger, query) if larger else None
     if refresh:
-        reader.refresh(metric for metrics in groups for metric in metrics)
+        reader.refresh(series.metric for group in groups for series in group)
     single_rows, reduced_rows = iter(singles.rows()), iter(reduced.rows() if reduced else ())
     return [
         next(reduced_rows)[AGGREGATED]
@@ -67,7 +67,9 @@ def _require_aggregation(metrics: Sequence[Metric], query: MeasuresQuery) -> Non
             raise no_such_aggregation(metric, query.method, metric.policy.granularities_ns[0])
 
 
-def _reading(reader: Reader, groups: Sequence[Sequence[Metric]], query: Reaggregation) -> AggregatesReading:
+def _reading(
+    reader: Reader, groups: Sequence[Sequence[MetricMethod]], query: Reaggregation
+) -> AggregatesReading:
     measures = query.measures
     base_method = measures.method.removeprefix(RATE)
     across = query.method or base_method
@@ -80,9 +82,7 @@ def _reading(reader: Reader, groups: Sequence[Sequence[Metric]], query: Reaggreg
     node: Node = References((every,))
     if measures.resample:
         node = Resample(base_method, measures.resample, node)
-    scope = Scope(
-        [[GroupMember([(every, metric) for metric in metrics])] for metrics in groups], by_name=False
-    )
+    scope = Scope([[GroupMember([(every, series) for series in group])] for group in groups], by_name=False)
     granularity_ns = next(iter(measures.granularities_ns), None)
     operations = Aggregate(across, (node,))
     aggregates = AggregatesQuery(

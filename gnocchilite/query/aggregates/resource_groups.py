@@ -1,27 +1,28 @@
 """Find the resources of a query, sort them into groups, and match their metrics with its references."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gnocchilite.indexer import Indexer
 from gnocchilite.model.errors import Invalid
-from gnocchilite.model.filters import Compare, Filter, Or, all_of
+from gnocchilite.model.filters import And, Compare, Filter, Not, Or, all_of, comparisons_of
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.paging import Paging, Sort
 from gnocchilite.model.resource_types import ResourceType
-from gnocchilite.model.resources import Resource
+from gnocchilite.model.resources import CURRENT, ProjectPeriod, Resource
 from gnocchilite.model.text import shown
-from gnocchilite.model.time import format_timestamp
+from gnocchilite.model.time import absolute_timestamp, format_timestamp, parse_timestamp
 from gnocchilite.query.aggregates.expressions import Reference
 from gnocchilite.query.aggregates.parsing import has_wildcard
-from gnocchilite.query.aggregates.scope import GroupMember, Span
-from gnocchilite.query.reader import Period
+from gnocchilite.query.buckets import Period
+from gnocchilite.query.spans import Span
 
+_TIMES = ("started_at", "ended_at", "revision_start", "revision_end")
 _GENERIC_VALUES: dict[str, Callable[[Resource], Hashable]] = {
     **{name: attrgetter(name) for name in ("id", "type", "original_resource_id", "revision")},
     **{name: attrgetter(name) for name in ("creator", "user_id", "project_id")},
@@ -46,7 +47,13 @@ class ResourceGroup:
     """Resources that agree on the attributes of `groupby`. Both mappings are by id."""
 
     resources: dict[str, Resource] = field(default_factory=dict)  # the latest of its revisions in the group
-    spans: dict[str, list[Span]] = field(default_factory=dict)  # empty without history
+    spans: dict[str, list[Span]] = field(default_factory=dict)  # for those that are in it for a time only
+
+
+class Found(NamedTuple):
+    groups: list[ResourceGroup]  # in the order of the attributes' values
+    moved: Mapping[str, Sequence[ProjectPeriod]]  # by id; empty unless the search follows their history
+    is_reusable: bool = False  # as a `Plan` is
 
 
 def require_groupable(resource_type: ResourceType, groupby: Sequence[str]) -> None:
@@ -55,17 +62,37 @@ def require_groupable(resource_type: ResourceType, groupby: Sequence[str]) -> No
             raise Invalid(f"Invalid groupby attribute: {resource_type.name} has no {shown(name)}")
 
 
-def current_groups(indexer: Indexer, search: GroupedSearch) -> list[ResourceGroup]:
-    """In the order of the attributes' values."""
-    key_of = _key_function(search.groupby)
-    groups: dict[Hashable, ResourceGroup] = defaultdict(ResourceGroup)
-    for resource in _find(indexer, search, search.filter, history=False):
-        groups[key_of(resource)].resources[resource.id] = resource
-    return list(groups.values())
+def find_groups(indexer: Indexer, search: GroupedSearch, period: Period, use_history: bool | None) -> Found:
+    """Unless `use_history` is given, a search that names `project_id` follows moves between projects."""
+    search, is_relative = _with_absolute_times(indexer, search, period)
+    if use_history:
+        return _by_revision(indexer, search, period)
+    current = _find(indexer, search, search.filter, history=False)
+    named = {*search.groupby, *(each.attribute for each in comparisons_of(search.filter))}
+    if use_history is None and "project_id" in named:
+        return _by_project(indexer, search, period, current)._replace(is_reusable=not is_relative)
+    return Found(_grouped(search.groupby, ((resource, ()) for resource in current)), {}, not is_relative)
 
 
-def historic_groups(indexer: Indexer, search: GroupedSearch, period: Period) -> list[ResourceGroup]:
-    """Like `current_groups`, with each revision in the group of its own attributes, for its own time.
+def _by_project(indexer: Indexer, search: GroupedSearch, period: Period, current: list[Resource]) -> Found:
+    """Each project that has had a resource counts it for its own time, as it last had it."""
+    former = indexer.resources.search_former(
+        search.resource_type, search.filter, with_metrics=search.with_metrics
+    )
+    moved = indexer.resources.project_periods({each.id for each in (*former, *current)})
+    start_ns, stop_ns = period.bounds_ns
+    placed: list[tuple[Resource, Sequence[Span]]] = []
+    for revision in (*former, *current):
+        own = [each.span for each in moved.get(revision.id, ()) if each.project_id == revision.project_id]
+        if not own and revision.revision == CURRENT:
+            placed.append((revision, ()))
+        elif own and revision.revision_end_ns in (None, own[-1][1]):
+            placed += [(revision, [span]) for span in own if span[0] < stop_ns and start_ns < span[1]]
+    return Found(_grouped(search.groupby, placed), moved)
+
+
+def _by_revision(indexer: Indexer, search: GroupedSearch, period: Period) -> Found:
+    """Each revision is in the group of its own attributes, for its own time.
 
     A resource's first revision also answers for the time before the resource was recorded.
     """
@@ -79,23 +106,21 @@ def historic_groups(indexer: Indexer, search: GroupedSearch, period: Period) -> 
     late = {revision.id for revision in revisions if revision.revision_start_ns > start_ns}
     first_ns = indexer.resources.first_starts(late) if late else {}
 
-    key_of = _key_function(search.groupby)
-    groups: dict[Hashable, ResourceGroup] = defaultdict(ResourceGroup)
+    placed = []
     for revision in revisions:
         is_first = revision.revision_start_ns == first_ns.get(revision.id, revision.revision_start_ns)
         from_ns = start_ns if is_first else max(start_ns, revision.revision_start_ns)
         until_ns = stop_ns if revision.revision_end_ns is None else min(stop_ns, revision.revision_end_ns)
         if from_ns < until_ns:
-            group = groups[key_of(revision)]
-            group.resources[revision.id] = revision
-            group.spans.setdefault(revision.id, []).append((from_ns, until_ns))
-    return list(groups.values())
+            placed.append((revision, [(from_ns, until_ns)]))
+    moved = indexer.resources.project_periods({revision.id for revision, _ in placed})
+    return Found(_grouped(search.groupby, placed), moved)
 
 
-def members_of(
+def matches_of(
     indexer: Indexer, groups: Sequence[ResourceGroup], references: Sequence[Reference]
-) -> list[dict[str, GroupMember]]:
-    """For each group, by id, those of its resources that have a metric which a reference matches."""
+) -> Mapping[str | None, Sequence[tuple[Reference, Metric]]]:
+    """By id, for those of the groups' resources that have a metric which a reference matches."""
     exact = defaultdict(list)
     for reference in references:
         exact[reference.name].append(reference)
@@ -111,14 +136,7 @@ def members_of(
     for metric in sorted((each for each in metrics if each.name is not None), key=attrgetter("name")):
         for reference in matching(metric.name):
             matches[metric.resource_id].append((reference, metric))
-    return [
-        {
-            id_: GroupMember(matches[id_], group.spans.get(id_, ()))
-            for id_ in group.resources
-            if id_ in matches
-        }
-        for group in groups
-    ]
+    return matches
 
 
 def _find(indexer: Indexer, search: GroupedSearch, condition: Filter, *, history: bool) -> list[Resource]:
@@ -132,11 +150,51 @@ def _find(indexer: Indexer, search: GroupedSearch, condition: Filter, *, history
     )
 
 
-def _key_function(groupby: Sequence[str]) -> Callable[[Resource], Hashable]:
+def _with_absolute_times(
+    indexer: Indexer, search: GroupedSearch, period: Period
+) -> tuple[GroupedSearch, bool]:
+    """A date without an offset is in the query's zone. Also returns whether a time was relative to now."""
+    attributes = indexer.resource_types.get(search.resource_type).attributes
+    names = {*_TIMES, *(name for name, each in attributes.items() if each.type == "datetime")}
+
+    relative = []
+
+    def absolute(value: Any) -> Any:
+        try:
+            if value is not None and absolute_timestamp(value) is None:
+                relative.append(value)
+            return format_timestamp(parse_timestamp(value, zone=period.zone)) if period.zone else value
+        except (Invalid, OverflowError):
+            return value  # for the search to take or refuse
+
+    def rewritten(node: Filter) -> Filter:
+        match node:
+            case Not(operand):
+                return Not(rewritten(operand))
+            case And(operands) | Or(operands):
+                return replace(node, operands=tuple(map(rewritten, operands)))
+            case Compare(operator, attribute, value) if attribute in names:
+                return replace(
+                    node, value=list(map(absolute, value)) if operator == "in" else absolute(value)
+                )
+        return node
+
+    return search._replace(filter=rewritten(search.filter)), bool(relative)
+
+
+def _grouped(
+    groupby: Sequence[str], placed: Iterable[tuple[Resource, Sequence[Span]]]
+) -> list[ResourceGroup]:
     def getter(name: str) -> Callable[[Resource], Hashable]:
         return _GENERIC_VALUES.get(name) or (lambda resource: resource.attributes[name])
 
     if "lifespan" in groupby:
         raise Invalid("Invalid groupby attribute: lifespan can be searched, but not grouped by")
     getters = list(map(getter, groupby))
-    return lambda resource: tuple([get(resource) for get in getters])
+    groups: dict[tuple[Any, ...], ResourceGroup] = defaultdict(ResourceGroup)
+    for resource, spans in placed:
+        group = groups[tuple([get(resource) for get in getters])]
+        group.resources[resource.id] = resource
+        if spans:
+            group.spans.setdefault(resource.id, []).extend(spans)
+    return [groups[key] for key in sorted(groups, key=lambda key: [(each is None, each) for each in key])]

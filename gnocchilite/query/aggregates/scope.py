@@ -1,74 +1,28 @@
 """The series that a query's references stand for, group by group, and when each belonged to its group."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.metrics import Metric
 from gnocchilite.query.aggregates.expressions import Reference, apply
-from gnocchilite.query.aggregates.frames import AGGREGATED, Axis, Frame, starts_of
-from gnocchilite.query.buckets import bucket_widths
+from gnocchilite.query.aggregates.frames import AGGREGATED, Axis, Frame
 from gnocchilite.query.reader import MetricMethod
+from gnocchilite.query.spans import ALWAYS, Coverage, Span
 from gnocchilite.series.points import MAX_TIME_NS, Floats, Ints, Mask
 
-Span: TypeAlias = tuple[int, int]  # [start_ns, stop_ns), not empty
-
 _CELL_WORK_BYTES, _SHARE_WORK_BYTES = 40, 56
-
-
-class Tenure:
-    """Spans of time, which may overlap, for each of several numbered parties. Each has at least one."""
-
-    def __init__(self, spans_by_party: Iterable[Sequence[Span]]) -> None:
-        rows = [(party, *span) for party, spans in enumerate(spans_by_party) for span in _joined(spans)]
-        parties, self._starts_ns, stops_ns = np.array(rows, np.int64).T
-        self._lengths_ns = stops_ns - self._starts_ns
-        # This total may wrap around, but only differences within one party are used, and those are exact.
-        self._before_ns = starts_of(self._lengths_ns)
-        self._firsts = parties.searchsorted(np.arange(parties[-1] + 1))
-        self._edges_ns = np.unique(self._starts_ns)
-        self._order = self._place(parties, self._starts_ns)
-
-    def shares(self, parties: Ints, axis: Axis, slots: Ints) -> Floats:
-        """For each party, the part of the bucket at the matching slot in which it was present."""
-        starts_ns, widths_ns = axis.times_ns[slots], bucket_widths(axis.times_ns, axis.width)[slots]
-        stops_ns = np.minimum(starts_ns, np.iinfo(np.int64).max - widths_ns) + widths_ns
-        shares: Floats = (
-            self._elapsed_ns(parties, stops_ns) - self._elapsed_ns(parties, starts_ns)
-        ) / widths_ns
-        return shares
-
-    def _place(self, parties: Ints, times_ns: Ints) -> Ints:
-        """One number that sorts as (party, time) does among the spans' starts."""
-        return parties * (len(self._edges_ns) + 1) + self._edges_ns.searchsorted(times_ns, "right")
-
-    def _elapsed_ns(self, parties: Ints, times_ns: Ints) -> Ints:
-        latest = self._order.searchsorted(self._place(parties, times_ns), "right") - 1
-        span = np.maximum(latest, self._firsts[parties])
-        within_ns = np.clip(times_ns - self._starts_ns[span], 0, self._lengths_ns[span])
-        elapsed_ns: Ints = self._before_ns[span] + within_ns
-        return elapsed_ns
-
-
-def _joined(spans: Sequence[Span]) -> list[Span]:
-    joined: list[Span] = []
-    for start_ns, stop_ns in sorted(spans):
-        if joined and start_ns <= joined[-1][1]:
-            joined[-1] = (joined[-1][0], max(joined[-1][1], stop_ns))
-        else:
-            joined.append((start_ns, stop_ns))
-    return joined
 
 
 class GroupMember(NamedTuple):
     """One resource in one group; or all the metrics that a query names by id."""
 
-    matches: Sequence[tuple[Reference, Metric]]  # not empty
-    spans: Sequence[Span] = ()  # when it belonged to the group, if the query uses history
+    matches: Sequence[tuple[Reference, MetricMethod]]  # not empty
+    spans: Sequence[Span] = ()  # when it belonged to the group; empty if the query does not ask
 
 
 class Scope:
@@ -84,17 +38,17 @@ class Scope:
         self.members = np.arange(len(members)).repeat(sizes)
         self.groups = np.arange(len(groups)).repeat([len(group) for group in groups])[self.members]
 
-        self.uses_history = bool(members[0].spans)
+        self.uses_history = any(member.spans for member in members)
         if self.uses_history:
-            whole_groups = [[span for member in group for span in member.spans] for group in groups]
-            self._tenure = Tenure([*whole_groups, *(member.spans for member in members)])
+            whole_groups = [[span for each in group for span in each.spans or [ALWAYS]] for group in groups]
+            self._coverage = Coverage([*whole_groups, *(each.spans or [ALWAYS] for each in members)])
 
     def _add(self, member: GroupMember) -> int:
         numbers: dict[tuple[int, str], int] = {}
-        for reference, metric in member.matches:
-            number = numbers.setdefault((metric.key, reference.method), len(self.series))
+        for reference, series in member.matches:
+            number = numbers.setdefault((series.metric.key, series.method), len(self.series))
             if number == len(self.series):
-                self.series.append(MetricMethod(metric, reference.method))
+                self.series.append(series)
             self._matches[reference].append(number)
         return len(numbers)
 
@@ -120,13 +74,15 @@ class Scope:
 
     def group_shares(self, axis: Axis) -> Floats:
         """Per slot, the part of its bucket in which the group had any member."""
-        return self._tenure.shares(axis.groups, axis, np.arange(len(axis)))
+        return self._coverage.shares(axis.groups, axis.times_ns, axis.grid.widths(axis.times_ns))
 
     def shares(self, frame: Frame) -> Floats:
         """Per cell, the part of its bucket in which its series belonged to the group."""
         own = self.group_count + self.members[frame.sources]
         parties = np.where(frame.sources == AGGREGATED, frame.groups, own)
-        return self._tenure.shares(parties.repeat(frame.lengths), frame.axis, frame.slots)
+        times_ns, slots = frame.axis.times_ns, frame.slots
+        widths_ns = frame.axis.grid.widths(times_ns)[slots]
+        return self._coverage.shares(parties.repeat(frame.lengths), times_ns[slots], widths_ns)
 
     def prorate(self, frame: Frame) -> Frame:
         """Multiply each value by its share, unless that has been done."""
@@ -134,12 +90,20 @@ class Scope:
             return frame
         return replace(frame, values=apply(np.multiply, frame.values, self.shares(frame)), prorated=True)
 
-    def has_ended(self, frame: Frame) -> Mask:
-        """Per cell of stored series, whether its bucket starts at or after the end of its resource."""
-        ends = (each.metric.resource_ended_ns for each in self.series)
-        ends_ns = np.array([MAX_TIME_NS if end_ns is None else end_ns for end_ns in ends])
-        ended: Mask = frame.axis.times_ns[frame.slots] >= ends_ns[frame.sources].repeat(frame.lengths)
-        return ended
+    def is_outside_life(self, frame: Frame, started_ns: Mapping[str, int]) -> Mask:
+        """Per cell of stored series, whether its bucket lies before its resource's start or after its end."""
+        lives = [
+            (started_ns.get(str(metric.resource_id), 0), _end_ns(metric)) for metric, _, _ in self.series
+        ]
+        starts_ns, ends_ns = np.array(lives)[frame.sources].T
+        times_ns, widths_ns = frame.axis.times_ns, frame.axis.grid.widths(frame.axis.times_ns)
+        outside: Mask = times_ns[frame.slots] >= ends_ns.repeat(frame.lengths)
+        outside |= starts_ns.repeat(frame.lengths) - widths_ns[frame.slots] >= times_ns[frame.slots]
+        return outside
+
+
+def _end_ns(metric: Metric) -> int:
+    return MAX_TIME_NS if metric.resource_ended_ns is None else metric.resource_ended_ns
 
 
 def not_aggregable(reason: str, detail: list[list[Any]]) -> Invalid:

@@ -1,0 +1,98 @@
+//! The points of a reply from `/v1`, as JSON rows of `[timestamp, granularity, value]`.
+
+use std::io::Write;
+
+const SECOND_NS: i64 = 1_000_000_000;
+const DAY_S: i64 = 86_400;
+const USUAL_ROW_BYTES: usize = 56;
+
+/// Writes the rows of one granularity, with commas between them and no brackets around them.
+pub struct RowWriter<'a> {
+    granularity: &'a [u8],
+    /// The last day and its text, which many rows in turn share.
+    date: (i64, Vec<u8>),
+    floats: zmij::Buffer,
+}
+
+impl<'a> RowWriter<'a> {
+    /// `granularity` is JSON already.
+    pub fn new(granularity: &'a [u8]) -> Self {
+        Self { granularity, date: (i64::MIN, Vec::new()), floats: zmij::Buffer::new() }
+    }
+
+    /// Each point is its time in nanoseconds, the seconds by which local time is ahead of UTC, and its value.
+    pub fn rows(&mut self, points: impl ExactSizeIterator<Item = (i64, i64, f64)>) -> Vec<u8> {
+        let mut text = Vec::with_capacity(points.len() * USUAL_ROW_BYTES);
+        for (time_ns, offset_s, value) in points {
+            text.extend_from_slice(b"[\"");
+            self.timestamp(&mut text, time_ns, offset_s);
+            text.extend_from_slice(b"\",");
+            text.extend_from_slice(self.granularity);
+            text.push(b',');
+            text.extend_from_slice(self.number(value).as_bytes());
+            text.extend_from_slice(b"],");
+        }
+        text.pop();
+        text
+    }
+
+    /// Gnocchi's clients expect the three bare words that JSON lacks.
+    fn number(&mut self, value: f64) -> &str {
+        match value {
+            f64::INFINITY => "Infinity",
+            f64::NEG_INFINITY => "-Infinity",
+            _ if value.is_nan() => "NaN",
+            _ => self.floats.format_finite(value),
+        }
+    }
+
+    fn timestamp(&mut self, text: &mut Vec<u8>, time_ns: i64, offset_s: i64) {
+        // ISO 8601 has no seconds in an offset, which a few zones had until 1972.
+        let offset_minutes = (offset_s / 60).clamp(-1439, 1439);
+        let local_s = time_ns.div_euclid(SECOND_NS) + 60 * offset_minutes;
+        let (day, second) = (local_s.div_euclid(DAY_S), local_s.rem_euclid(DAY_S));
+        if day != self.date.0 {
+            let (year, month, day_of_month) = civil_date(day);
+            self.date = (day, format!("{year:04}-{month:02}-{day_of_month:02}T").into_bytes());
+        }
+        text.extend_from_slice(&self.date.1);
+        let ([h, hh], [m, mm], [s, ss]) =
+            (digits(second / 3600), digits(second / 60 % 60), digits(second % 60));
+        text.extend_from_slice(&[h, hh, b':', m, mm, b':', s, ss]);
+        // Writing to a vector cannot fail.
+        let _ = match time_ns.rem_euclid(SECOND_NS) {
+            0 => Ok(()),
+            fraction_ns if fraction_ns % 1000 == 0 => write!(text, ".{:06}", fraction_ns / 1000),
+            fraction_ns => write!(text, ".{fraction_ns:09}"),
+        };
+        let ([h, hh], [m, mm]) = (digits(offset_minutes.abs() / 60), digits(offset_minutes.abs() % 60));
+        text.extend_from_slice(&[if offset_minutes < 0 { b'-' } else { b'+' }, h, hh, b':', m, mm]);
+    }
+}
+
+/// The two digits of a number under 100.
+fn digits(number: i64) -> [u8; 2] {
+    [b'0' + (number / 10) as u8, b'0' + (number % 10) as u8]
+}
+
+/// The year, month and day of a day counted from 1970-01-01.
+fn civil_date(day: i64) -> (i64, i64, i64) {
+    let first_day_of = |year: i64| {
+        let leap_days = |years: i64| years / 4 - years / 100 + years / 400;
+        365 * (year - 1970) + leap_days(year - 1) - leap_days(1969)
+    };
+    // The guess is never too early, and at most two years too late.
+    let mut year = 1971 + day.div_euclid(365);
+    while first_day_of(year) > day {
+        year -= 1;
+    }
+    let february = first_day_of(year + 1) - first_day_of(year) - 337;
+    let (mut month, mut left) = (1, day - first_day_of(year));
+    for length in [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30] {
+        if left < length {
+            break;
+        }
+        (month, left) = (month + 1, left - length);
+    }
+    (year, month, left + 1)
+}

@@ -1,0 +1,185 @@
+"""Make buckets anew from the measures, where a stored one holds a local midnight or a resource's move."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gnocchilite import memory
+from gnocchilite.archive import Selection
+from gnocchilite.model.errors import Invalid
+from gnocchilite.model.policies import RATE
+from gnocchilite.model.time import DAY_NS, HOUR_NS, SECOND_NS, format_timestamp
+from gnocchilite.query.buckets import Grid
+from gnocchilite.query.reader import Runs, Wanted
+from gnocchilite.query.retention import TOTALS
+from gnocchilite.query.spans import ALWAYS, Coverage
+from gnocchilite.series.aggregate import Groups
+from gnocchilite.series.points import MAX_TIME_NS, Ints, Points, is_absent
+from gnocchilite.series.prometheus import is_stale
+from gnocchilite.series.runs import rank, run_rows, run_starts
+
+_CELL_BYTES = 100  # of temporaries, for each point
+_SERIES_AT_ONCE = 100  # so that a large bill never holds the measures of all its servers
+
+
+class _Range(NamedTuple):
+    """Whole buckets of one of the series."""
+
+    row: int
+    start_ns: int
+    stop_ns: int
+
+
+def rebucket(wanted: Wanted, *, prorated: bool) -> Runs:
+    """The series in the buckets of the query's zone, each with only the measures of its own time.
+
+    `prorated` says that each value will be multiplied by its share of its bucket.
+    """
+    runs = wanted.stored
+    if wanted.grid.zone and not _fits(wanted.grid, runs.times_ns):
+        runs = _in_local_buckets(wanted)
+    if any(each.own for each in wanted.series):
+        runs = _in_own_time(wanted, runs, prorated)
+    return runs
+
+
+def _fits(grid: Grid, starts_ns: Ints) -> bool:
+    """Whether the stored buckets are the grid's too."""
+    width_ns = int(grid.width)
+    starts_ns = rank(starts_ns // width_ns)[0] * width_ns
+    return bool((grid.starts(starts_ns) == starts_ns).all() and (grid.widths(starts_ns) == width_ns).all())
+
+
+def _in_local_buckets(wanted: Wanted) -> Runs:
+    stored, grid, (start_ns, stop_ns) = wanted.stored, wanted.grid, wanted.period.bounds_ns
+    rows = stored.lengths.nonzero()[0]
+    starts_ns = np.maximum(grid.starts(stored.times_ns[stored.starts[rows]]), start_ns)
+    ranges = [_Range(row, at, stop_ns) for row, at in zip(rows.tolist(), starts_ns.tolist(), strict=True)]
+    points, expired = _from_measures(wanted, ranges, None)
+    if expired:
+        last = max(expired, key=expired.__getitem__)
+        metric_id = wanted.series[last.row].metric.id
+        reason = (
+            f"The stored buckets of {wanted.granularity_ns / SECOND_NS:g} s straddle midnight in {grid.zone},"
+            f" and the measures of metric {metric_id} from before {format_timestamp(expired[last])} have "
+            "expired. Give a later start, or a granularity that divides the zone's offset"
+        )
+        raise Invalid({"cause": "Measures have expired", "reason": reason, "detail": [metric_id]})
+    return Runs.of(points, len(wanted.series))
+
+
+def _in_own_time(wanted: Wanted, runs: Runs, prorated: bool) -> Runs:
+    """A bucket that another project had part of is computed from the measures of the series' own part.
+
+    If that part has none, or they have expired, the whole bucket's value stays to be shared by time. It
+    does not for a caller who may not see the other part.
+    """
+    reader, series, grid = wanted.reader, wanted.series, wanted.grid
+    points, coverage = runs.points(), Coverage(each.own.spans if each.own else [ALWAYS] for each in series)
+    reader.budget.reserve(_CELL_BYTES * len(points))
+    widths_ns = grid.widths(points.times_ns)
+    shares = coverage.shares(points.keys, points.times_ns, widths_ns)
+    values, kept = points.values.copy(), shares > 0
+    cut = (kept & (shares < 1)).nonzero()[0]
+    starts_ns = points.times_ns[cut]
+    stops_ns = np.minimum(starts_ns, MAX_TIME_NS - widths_ns[cut]) + widths_ns[cut]
+    ranges = list(map(_Range, points.keys[cut].tolist(), starts_ns.tolist(), stops_ns.tolist()))
+    anew, expired = _from_measures(wanted, ranges, coverage)
+    found = dict(zip(zip(anew.keys.tolist(), anew.times_ns.tolist(), strict=True), anew.values, strict=True))
+    for cell, bucket in zip(cut.tolist(), ranges, strict=True):
+        (row, start_ns, _), has_expired = bucket, bucket in expired
+        metric, method, own_time = series[row]
+        is_total = method.removeprefix(RATE) in TOTALS
+        if (row, start_ns) in found:
+            # A total is that of the own part already, so the share that comes later is taken out.
+            values[cell] = found[row, start_ns] / (shares[cell] if is_total and prorated else 1)
+            continue
+        may_share = prorated and own_time is not None and not own_time.is_private
+        kept[cell] = may_share and (has_expired or not is_total)
+        if has_expired:
+            reader.warn(
+                "moved",
+                f"The resource of metric {metric.id} changed project within the bucket at "
+                f"{format_timestamp(start_ns)}, whose measures have expired: the bucket is "
+                f"{'shared by time' if may_share else 'left out'}",
+            )
+    if prorated:
+        # The time in another project stays as holes, so that no difference is taken across it.
+        values[shares == 0] = np.nan
+        kept |= shares == 0
+    return Runs.of(Points(points.keys, points.times_ns, values)[kept], len(series))
+
+
+def _from_measures(
+    wanted: Wanted, ranges: Sequence[_Range], coverage: Coverage | None
+) -> tuple[Points, dict[_Range, int]]:
+    """The buckets of the ranges, whose keys are rows of the series.
+
+    A range that has lost measures gets none. It is returned too, with the time from which it is whole.
+    """
+    alike = defaultdict(list)
+    for each in ranges:
+        metric, method, _ = wanted.series[each.row]
+        alike[metric.policy.id, method, each.stop_ns].append(each)
+    batches = [
+        (method, own[first : first + _SERIES_AT_ONCE])
+        for (_, method, _), own in alike.items()
+        for first in range(0, len(own), _SERIES_AT_ONCE)
+    ]
+    pieces: list[Points] = []
+    expired: dict[_Range, int] = {}
+    for method, own in batches:
+        with memory.scope():
+            points, whole_from_ns = _measures(wanted, own, as_differences=method.startswith(RATE))
+            rows, starts_ns, _ = np.array(own).T
+            is_whole = whole_from_ns <= starts_ns
+            expired |= {own[n]: int(whole_from_ns[n]) for n in (~is_whole).nonzero()[0].tolist()}
+            counts = is_whole[points.keys] & (points.times_ns >= starts_ns[points.keys])
+            points = Points(rows[points.keys], points.times_ns, points.values)[counts]
+            if coverage:
+                points = points[coverage.shares(points.keys, points.times_ns, np.ones_like(points.keys)) > 0]
+            pieces.append(reduce_buckets(points, wanted.grid, method.removeprefix(RATE)))
+        wanted.reader.budget.reserve(_CELL_BYTES * len(pieces[-1]))
+    points = Points.concatenate(pieces)
+    return points[points.keys.argsort(kind="stable")], expired
+
+
+def _measures(wanted: Wanted, ranges: Sequence[_Range], *, as_differences: bool) -> tuple[Points, Ints]:
+    """For ranges of one policy and stop: at least their measures, whose keys are positions among the ranges.
+
+    Also returns the time from which none of each one's is missing.
+    """
+    reader = wanted.reader
+    metrics = [wanted.series[each.row].metric for each in ranges]
+    keys, places = np.unique([metric.key for metric in metrics], return_inverse=True)
+    starts_ns = np.array([each.start_ns for each in ranges])
+    # A difference needs the measure before, which is seldom far.
+    for margin_ns in (HOUR_NS, DAY_NS, MAX_TIME_NS) if as_differences else (0,):
+        from_ns = max(int(starts_ns.min()) - margin_ns, 0)
+        selection = Selection.raw(metrics[0].policy, keys, from_ns, ranges[0].stop_ns)
+        [found] = reader.read([selection])
+        counts = found.counts[places]
+        reader.budget.reserve(_CELL_BYTES * int(counts.sum()))
+        rows = run_rows(found.starts[places], counts)
+        points = Points(np.arange(len(ranges)).repeat(counts), found.times_ns[rows], found.values[rows])
+        points = points.where(~is_stale(points.values))
+        first_ns, firsts = np.zeros_like(starts_ns), run_starts(points.keys)
+        first_ns[points.keys[firsts]] = points.times_ns[firsts]
+        if (first_ns < starts_ns).all():
+            break
+    whole_from_ns = reader.archive.retained_from(selection)[places]
+    if not as_differences:
+        return points, whole_from_ns
+    with np.errstate(all="ignore"):
+        differences = Points(points.keys[1:], points.times_ns[1:], np.diff(points.values))
+    whole_from_ns = np.where(whole_from_ns > 0, np.maximum(whole_from_ns, first_ns + 1), 0)
+    return differences[points.keys[1:] == points.keys[:-1]], whole_from_ns
+
+
+def reduce_buckets(points: Points, grid: Grid, method: str) -> Points:
+    starts_ns = grid.starts(points.times_ns)
+    firsts = run_starts(points.keys, starts_ns)
+    values = Groups(points.values, firsts).reduce(method)
+    return Points(points.keys[firsts], starts_ns[firsts], values)[~is_absent(values)]

@@ -410,6 +410,7 @@ def series_totals(
 
 def result_json(vector: Vector, grid: Grid, is_matrix: bool, check: Callable[[int, int], None]) -> bytes:
     """The `result` of a reply: a matrix, or else a scalar or a vector. `check` is as for `Evaluation`."""
+
 def points_json(
     lengths: Sequence[int], times_ns: _Ints, offsets_s: _Ints | None, granularity: bytes, values: _Floats
 ) -> list[bytes]:

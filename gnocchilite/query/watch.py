@@ -6,7 +6,7 @@ the others' reports which of its own to cancel.
 
 import heapq
 import logging
-import random
+import secrets
 import threading
 import time
 from collections import deque
@@ -41,7 +41,7 @@ class Query:
     __slots__ = ("asker", "began_s", "id", "is_cancelled", "limits_of", "queued_s", "samples", "tenant")
 
     def __init__(self, tenant: str, asker: Asker, limits_of: Callable[[str], Limits]) -> None:
-        self.id, self.tenant, self.asker, self.limits_of = random.getrandbits(64), tenant, asker, limits_of
+        self.id, self.tenant, self.asker, self.limits_of = secrets.randbits(64), tenant, asker, limits_of
         self.began_s, self.queued_s, self.samples, self.is_cancelled = time.monotonic(), 0.0, 0, False
 
     def check_wanted(self) -> None:

@@ -19,7 +19,7 @@ PROM = "/prometheus/api/v1"
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 ALL = f"{PROM}/query?query=count_over_time(up[1h])&time=100"
 # It would take minutes, in little memory.
-ENDLESS = " + ".join(f"quantile_over_time(0.{n}, vector(time())[10000s:1s])" for n in range(1, 99))
+ENDLESS = " + ".join(["double_exponential_smoothing(vector(time())[200000s:1s], 0.5, 0.5)"] * 30)
 SPAN = {"start": 10_000, "end": 20_000, "step": 1}
 
 
@@ -147,7 +147,7 @@ def test_an_admin_sees_and_cancels_a_query_of_another_process(service):
         assert query["text"] == ENDLESS[: watch.MAX_TEXT]
         shown = " ".join(service.run("top", "eve").stdout.split())
         assert "Running queries" in shown
-        assert f"{query['id']} eve quantile_over_time(0.1," in shown
+        assert f"{query['id']} eve double_exponential_smoothing(" in shown
         assert other.call("DELETE", "/v1/query/unknown").status_code == 404
         assert other.call("DELETE", f"/v1/query/{query['id']}").status_code == 202
         assert (reply.result().status_code, reply.result().json["errorType"]) == (499, "canceled")

@@ -82,8 +82,10 @@ class Decoded:
         """With the histograms."""
     @property
     def histogram_count(self) -> int: ...
-    def begins_with_histogram(self) -> list[bool]:
+    def has_histograms(self) -> _Mask:
         """For each run."""
+    def take(self, runs: _Ints) -> Decoded:
+        """These runs, without the request's losses and descriptions."""
     def spellings(self) -> list[bytes]:
         """Each run's fingerprint. Within a process, equal ones mean equal labels."""
     def columns(self) -> tuple[_Ints, _Ints, _Floats]:
@@ -124,14 +126,40 @@ def decode_measures(body: bytes, depth: int, now_ns: int) -> Decoded:
     A run may be empty. Its labels are `resource`, `metric`, `archive_policy_name` and `unit`, where sent.
     """
 
-def timestamp_from_text(text: str) -> int | None:
-    """Nanoseconds, from ISO 8601 or Unix seconds. Raises `Invalid` for a date that does not exist."""
+def timestamp_from_text(text: str) -> tuple[int, bool] | None:
+    """Nanoseconds from ISO 8601 or Unix seconds, and whether it is a date without a zone, taken for UTC.
+
+    Raises `Invalid` for a date that does not exist.
+    """
 
 def seconds_from_text(text: str) -> int | None:
     """Nanoseconds, from a decimal number of seconds."""
 
 def seconds_from_float(seconds: float) -> int | None:
     """Nanoseconds, as they were most likely typed."""
+
+# Writing to Gnocchi's metrics
+
+_Runs: TypeAlias = Decoded | Sequence[Sequence[str]]  # or each run's keys, as they would be in JSON
+
+@final
+class MetricCache:
+    """Keys and policies' ids, by the words that name a run. Scopes share no entries."""
+
+    def __new__(cls, max_bytes: int) -> MetricCache: ...
+    @property
+    def size_bytes(self) -> int: ...
+    def look_up(self, scope: int, runs: _Runs, now_s: float) -> tuple[_Ints, _Ints, list[list[int]]]:
+        """Each run's key and policy's id, or -1. Then the unknown runs, in groups that are named alike."""
+    def add(self, scope: int, runs: _Runs, found: Sequence[tuple[int, int, int]], now_s: float) -> None:
+        """`found` has a run, its key and its policy's id."""
+    def forget(self, keys: set[int]) -> None: ...
+    def clear(self) -> None: ...
+
+def split_measures(
+    columns: tuple[_Ints, _Ints, _Ints, _Ints, _Floats], sacks: int
+) -> list[tuple[int, int, int, bytes]]:
+    """Each batch's sack, its numbers of runs and of measures, and its bytes."""
 
 # Pages
 

@@ -7,6 +7,7 @@ pub mod histogram;
 pub mod labelled;
 pub mod labels;
 pub mod matchers;
+pub mod metrics;
 pub mod page;
 pub mod points_json;
 pub mod promql;

@@ -34,7 +34,7 @@ class WriteOptions(Section):
     write_cache_size: int = option(
         512,
         "Most MiB in which an API process remembers the metrics that requests name, so that it need not look "
-        "them up again. Each takes about 150 bytes more than the labels or ids that name it.",
+        "them up again. Each takes about 100 bytes.",
         minimum=0,
     )
 

@@ -11,7 +11,7 @@ NOTICE_GAP_S = 0.04
 
 
 class Batch(NamedTuple):
-    token: str  # 32 random hexadecimal digits
+    token: str  # 32 hexadecimal digits, which no other batch has
     metrics: int
     measures: int
     payload: bytes

@@ -6,11 +6,11 @@ import struct
 import zlib
 from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from gnocchilite._core import split_measures
 from gnocchilite.incoming.base import Batch, Incoming
 from gnocchilite.model.errors import Damaged, TooNew
 from gnocchilite.series.points import Floats, Ints
@@ -20,7 +20,6 @@ _MAGIC = b"GLB"
 _VERSION = 1
 _HEADER = struct.Struct("<3sBIII")  # magic, version, CRC-32 of the body, runs, measures
 _RUN, _ROW = struct.Struct("<qqq"), struct.Struct("<qq")
-_FEW_MEASURES = 24
 # Over all sacks, so that `count_waiting` is cheap however large the backlog.
 _COUNTED_BATCHES, _COUNTED_BYTES, _COUNTED_METRICS = 1024, 2**20, 10_000
 
@@ -51,8 +50,12 @@ class Measures(NamedTuple):
 
 def with_tokens(batches: Sequence[tuple[int, int, int, bytes]]) -> dict[int, Batch]:
     """Each is given as its sack, its runs, its measures and its bytes."""
-    tokens = os.urandom(16 * len(batches)).hex()
-    return {each[0]: Batch(tokens[32 * at : 32 * at + 32], *each[1:]) for at, each in enumerate(batches)}
+    random = os.urandom(14).hex()
+    # A named tuple's own constructor would cost a small request more than all its splitting.
+    return {
+        sack: tuple.__new__(Batch, (f"{random}{sack:04x}", runs, measures, payload))
+        for sack, runs, measures, payload in batches
+    }
 
 
 def is_labelled(payload: bytes) -> bool:
@@ -62,53 +65,7 @@ def is_labelled(payload: bytes) -> bool:
 
 def split_into_batches(measures: Measures, sacks: int) -> dict[int, Batch]:
     """One batch for each sack that gets a measure."""
-    if len(measures.times_ns) <= _FEW_MEASURES:
-        bodies = _split_few(measures, sacks)
-    else:
-        bodies = _split_many(measures, sacks)
-    tokens, batches = os.urandom(16 * len(bodies)).hex(), {}
-    for at, (sack, (run_bytes, row_bytes)) in enumerate(bodies.items()):
-        runs, rows = len(run_bytes) // _RUN.size, len(row_bytes) // _ROW.size
-        header = _HEADER.pack(_MAGIC, _VERSION, zlib.crc32(row_bytes, zlib.crc32(run_bytes)), runs, rows)
-        batches[sack] = Batch(
-            tokens[32 * at : 32 * at + 32], runs, rows, b"".join([header, run_bytes, row_bytes])
-        )
-    return batches
-
-
-def _split_few(measures: Measures, sacks: int) -> dict[int, tuple[bytes, bytes]]:
-    """For so few, numpy's calls would cost more than a loop."""
-    bodies: dict[int, tuple[bytes, bytes]] = {}
-    rows = map(_ROW.pack, measures.times_ns.tolist(), measures.values.view(np.int64).tolist())
-    for run in zip(
-        measures.keys.tolist(), measures.policy_ids.tolist(), measures.counts.tolist(), strict=True
-    ):
-        if run[2]:
-            run_bytes, row_bytes = bodies.get(run[0] % sacks, (b"", b""))
-            bodies[run[0] % sacks] = run_bytes + _RUN.pack(*run), row_bytes + b"".join(islice(rows, run[2]))
-    return bodies
-
-
-def _split_many(measures: Measures, sacks: int) -> dict[int, tuple[bytes, bytes]]:
-    owners = (measures.keys % sacks).astype(np.uint16)  # which numpy sorts by radix
-    owners[measures.counts == 0] = sacks
-    sizes = np.bincount(owners, minlength=sacks)[:sacks]
-    run_ends = sizes.cumsum()
-    keys, policy_ids, counts, times_ns, values = measures.take(owners.argsort(kind="stable")[: run_ends[-1]])
-    # Interleaved, so that a sack's share is two slices of bytes however many columns there are.
-    runs, rows = np.empty((len(keys), 3), "<i8"), np.empty((len(times_ns), 2), "<i8")
-    runs[:, 0], runs[:, 1], runs[:, 2] = keys, policy_ids, counts
-    rows[:, 0], rows[:, 1] = times_ns, values.view(np.int64)
-    filled = sizes.nonzero()[0]
-    run_ends = run_ends[filled]
-    run_edges, row_edges = (
-        pairwise([0, *run_ends.tolist()]),
-        pairwise([0, *counts.cumsum()[run_ends - 1].tolist()]),
-    )
-    return {
-        sack: (runs[run:run_end].tobytes(), rows[row:row_end].tobytes())
-        for sack, (run, run_end), (row, row_end) in zip(filled.tolist(), run_edges, row_edges, strict=True)
-    }
+    return with_tokens(split_measures(measures, sacks))
 
 
 def requeue(incoming: Incoming, queue: int, sack: int) -> bool:

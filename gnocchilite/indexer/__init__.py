@@ -14,6 +14,7 @@ from gnocchilite.indexer.coordination.sacks import Sacks
 from gnocchilite.indexer.coordination.settings import Settings
 from gnocchilite.indexer.metrics.bulk import Bulk
 from gnocchilite.indexer.metrics.census import Census
+from gnocchilite.indexer.metrics.feeders import Feeders
 from gnocchilite.indexer.metrics.metrics import Metrics
 from gnocchilite.indexer.metrics.policies import Policies
 from gnocchilite.indexer.metrics.rules import Rules
@@ -55,6 +56,7 @@ class Indexer:
         self.corrections = Corrections(database)
         self.names = Names(self.resources, self.settings)
         self.metrics = Metrics(database)
+        self.feeders = Feeders(database)
         self.rejections = Rejections(database, self.metrics)
         self.catalog = Catalog(database)
         self.tombstones = Tombstones(database)

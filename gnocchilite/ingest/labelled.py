@@ -12,8 +12,7 @@ from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import RemoteWriteOptions, WriteOptions
 from gnocchilite.incoming.base import Batch
 from gnocchilite.incoming.batch import with_tokens
-from gnocchilite.ingest.decode.columns import Refusal
-from gnocchilite.ingest.decode.timestamps import END_NS
+from gnocchilite.ingest.decode.columns import END_NS, Refusal
 from gnocchilite.ingest.sink import Sink
 from gnocchilite.model.access import AccessRules, Caller, creator_fields
 from gnocchilite.model.errors import Conflict, Error, Invalid, Misconfigured, NotFound
@@ -124,7 +123,9 @@ def _refusals(
     """One for each series, and past `_LISTED_SERIES` one for all the others."""
     spellings, by_series = decoded.spellings(), dict[bytes, Refusal]()
     for run, count, first_ns, last_ns in left_out:
-        spelling = spellings[run] if spellings[run] in by_series or len(by_series) < _LISTED_SERIES else b""
+        is_listed = spellings[run] in by_series or len(by_series) < _LISTED_SERIES
+        # OTLP's reply must tell its data points from `target_info`, which is of no stream.
+        spelling = spellings[run] if is_listed else bytes([decoded.stream(run) is None])
         span: tuple[int | None, int | None] = (
             (first_ns, last_ns) if first_ns >= 0 and last_ns < END_NS else (None, None)
         )
@@ -134,7 +135,7 @@ def _refusals(
             by_series[spelling] = Refusal(known.series, *span, known.measures + count, known.error, known.run)
         else:
             error = Invalid(causes[run]) if run in causes else _of_time(span[0], from_ns, run)
-            by_series[spelling] = Refusal(decoded.text(run) if spelling else "", *span, count, error, run)
+            by_series[spelling] = Refusal(decoded.text(run) if is_listed else "", *span, count, error, run)
     return list(by_series.values())
 
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from gnocchilite import memory, telemetry
+from gnocchilite._core import Decoded
 from gnocchilite.backends import Backends
 from gnocchilite.incoming.batch import Measures
 from gnocchilite.ingest.decode.columns import Columns, require_few_runs
-from gnocchilite.ingest.decode.json_measures import ByResource
+from gnocchilite.ingest.decode.json_measures import named_metrics, sent_ids
 from gnocchilite.ingest.finder import Finder, find_by_ids
-from gnocchilite.ingest.writer import Writer, wanted_by_name
+from gnocchilite.ingest.writer import Writer
 from gnocchilite.model.access import AccessRules, Caller
 from gnocchilite.model.metrics import Metric
 
@@ -25,32 +26,27 @@ class Replacer:
         self._archive, self._indexer, self._access = backends.archive, backends.indexer, access
         self._quotas, self._max_metrics = writer.quotas, writer.max_metrics
 
-    def by_id(
-        self, caller: Caller, range_ns: tuple[int, int], sent_ids: Sequence[str], columns: Columns
-    ) -> None:
-        self._admit(caller, len(sent_ids))
-        found = find_by_ids(self._indexer, sent_ids)
+    def by_id(self, caller: Caller, range_ns: tuple[int, int], batch: Decoded) -> None:
+        self._admit(caller, len(batch))
+        found = find_by_ids(self._indexer, ids := sent_ids(batch, range(len(batch))))
         self._access.enforce_on_metrics(caller, REPLACE, found.values())
-        self.of_metrics([found[sent] for sent in sent_ids], range_ns, columns)
+        self.of_metrics([found[sent] for sent in ids], range_ns, Columns(*batch.columns()))
 
     def by_name(
-        self,
-        caller: Caller,
-        range_ns: tuple[int, int],
-        batch: ByResource,
-        columns: Columns,
-        *,
-        create_metrics: bool,
+        self, caller: Caller, range_ns: tuple[int, int], batch: Decoded, *, create_metrics: bool
     ) -> None:
-        self._admit(caller, max(len(batch), len(columns.counts)))
-        finder = Finder(self._indexer, self._access, self._quotas, caller, list(wanted_by_name(batch)))
+        self._admit(caller, len(batch))
+        finder = Finder(
+            self._indexer, self._access, self._quotas, caller, named_metrics(batch, range(len(batch)))
+        )
         self._access.enforce_on_metrics(caller, REPLACE, finder.found.values())  # before anything is created
         if create_metrics:
             finder.create(all_or_nothing=True)
             self._access.enforce_on_metrics(caller, REPLACE, finder.found.values())
         else:
             finder.require_found()
-        self.of_metrics([metric for _, metric in sorted(finder.found.items())], range_ns, columns)
+        metrics = [metric for _, metric in sorted(finder.found.items())]
+        self.of_metrics(metrics, range_ns, Columns(*batch.columns()))
 
     def of_metrics(self, metrics: Sequence[Metric], range_ns: tuple[int, int], columns: Columns) -> None:
         """There is a metric for each run, and the caller may replace its measures."""

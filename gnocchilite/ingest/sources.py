@@ -1,119 +1,84 @@
 """How InfluxDB's and Prometheus's series map to resources and named metrics. The names are Gnocchi's."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, NamedTuple
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from gnocchilite import memory
+import msgspec
+
 from gnocchilite._core import Decoded
-from gnocchilite.ingest.cache import S
 from gnocchilite.ingest.decode.gathering import fitted_name
-from gnocchilite.ingest.finder import Finder, NamedMetric
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.labelled import NAME
 from gnocchilite.model.resource_types import Attribute, ResourceType
 from gnocchilite.model.text import shown
-
-_MEMORY_PER_SERIES = 1000
 
 PROMETHEUS_TYPE = ResourceType(
     "prometheus", dict.fromkeys(("instance", "job"), Attribute("string", min_length=1, max_length=512))
 )
 
 
-class Source(NamedTuple):
-    """A resource that comes into being with its first measure."""
+class Place(NamedTuple):
+    """A named metric of a resource, both of which come into being with a series' first measure."""
 
-    original_id: str
+    resource: str
+    name: str
     attributes: tuple[tuple[str, str], ...] = ()
+    # Of the series' whole name, if other series may have the same place. It is stored, so it never changes.
+    digest: int | None = None
 
 
-class Sources(Generic[S]):
-    """For one request."""
+class Source(NamedTuple):
+    """How one request's series get their metrics."""
 
-    def __init__(
-        self,
-        finder: Callable[[list[NamedMetric]], Finder],
-        source_of: Callable[[S], tuple[Source, str]],
-        policy_name: str | None,
-    ) -> None:
-        self._finder, self._policy_name = finder, policy_name
-        self._source_of: Callable[[S], tuple[Source, str]] = source_of
+    syntax: str  # with the resource type, it tells apart mappings that give one run different places
+    place_of: Callable[[int], Place]  # for a run; raises `Invalid`
+    text_of: Callable[[int], str]  # for a run that has no place
+    resource_type: ResourceType | str
+    policy_name: str | None = None
 
-    def wanted(self, spelling: S) -> NamedMetric:
-        source, name = self._source_of(spelling)
-        return NamedMetric(source.original_id, name, self._policy_name, None, dict(source.attributes))
-
-    def find_or_create(self, wanted: list[NamedMetric]) -> Finder:
-        finder = self._finder(wanted)
-        finder.create(all_or_nothing=False)
-        return finder
-
-    def text(self, spelling: S) -> str:
+    def text(self, run: int) -> str:
         try:
-            source, name = self._source_of(spelling)
+            place = self.place_of(run)
         except Invalid:
-            return shown(spelling)
-        return shown(f"{source.original_id}/{name}")
+            return self.text_of(run)
+        return shown(f"{place.resource}/{place.name}")
 
 
-class FieldKey(NamedTuple):
-    measurement: str
-    tags: tuple[tuple[str, str], ...]
-    field: str
+def from_influxdb(lines: Decoded, database: str, resource_tag: str) -> Source:
+    """One tag names the resource, and the metric is `measurement.field@tag=value,...` with the others."""
+
+    def place_of(run: int) -> Place:
+        (_, measurement), (_, field), *sent = lines.labels(run)
+        tags = {_unquoted(name): _unquoted(value) for name, value in sent}
+        if len(tags) < len(sent):
+            raise Invalid("it has a tag twice")
+        if (resource := tags.pop(resource_tag, None)) is None:
+            raise Invalid(f"Unable to find key `{shown(resource_tag)}' in tags of {shown(measurement)}")
+        others = sorted(tags.items())
+        suffix = "@" + ",".join(f"{name}={value}" for name, value in others) if others else ""
+        whole = _unquoted(measurement), _unquoted(field)
+        return Place(resource, fitted_name(".".join(whole) + suffix), (), _digest([whole, *others]))
+
+    return Source(f"line protocol by {resource_tag}", place_of, lines.text, database)
 
 
-class InfluxSources:
-    """For one request's lines. One tag names the resource, and the others are part of the metric's name."""
+def from_prometheus(decoded: Decoded) -> Source:
+    """A resource for each target, and a metric for each name."""
 
-    def __init__(self, lines: Decoded, spellings: Sequence[bytes], resource_tag: str) -> None:
-        self._lines = lines
-        self._spellings, self._resource_tag = spellings, resource_tag
-        self._mapped: dict[bytes, tuple[Source, str] | Invalid] = {}
+    def place_of(run: int) -> Place:
+        pairs = sorted(pair for pair in decoded.labels(run) if pair[1])
+        if NAME not in (labels := dict(pairs)):
+            raise Invalid("It has no __name__ label")
+        job, instance = labels.get("job", "none"), labels.get("instance", "none")
+        resource, name = f"{job}@{instance}".replace("/", "_"), labels[NAME].replace("/", "_")
+        return Place(resource, name, (("job", job), ("instance", instance)), _digest(pairs))
 
-    def __call__(self, spelling: bytes) -> tuple[Source, str]:
-        if not self._mapped:
-            self._map_all()
-        if isinstance(mapped := self._mapped[spelling], Invalid):
-            raise mapped
-        return mapped
-
-    def _map_all(self) -> None:
-        """Cached series too, since a new one must not take the metric of any other."""
-        owners: dict[tuple[Source, str], FieldKey] = {}
-        distinct = {spelling: run for run, spelling in enumerate(self._spellings)}
-        memory.reserve(len(distinct) * _MEMORY_PER_SERIES, "The request")
-        for spelling, run in distinct.items():
-            try:
-                (_, measurement), (_, field), *tags = self._lines.labels(run)
-                if len(dict(tags)) != len(tags):
-                    raise Invalid("it has a tag twice")
-                key = FieldKey(measurement, tuple(sorted(tags)), field)
-                self._mapped[spelling] = place = self._place(key)
-                if owners.setdefault(place, key) != key:
-                    raise Invalid(f"An earlier series is stored as the metric {shown(place[1])}")
-            except Invalid as error:
-                self._mapped[spelling] = error.with_traceback(None)
-
-    def _place(self, key: FieldKey) -> tuple[Source, str]:
-        """The metric is `measurement.field@tag=value,...`."""
-        tags = {_unquoted(name): _unquoted(value) for name, value in key.tags}
-        if self._resource_tag not in tags:
-            raise Invalid(
-                f"Unable to find key `{shown(self._resource_tag)}' in tags of {shown(key.measurement)}"
-            )
-        source = Source(tags.pop(self._resource_tag))
-        suffix = "@" + ",".join(f"{name}={value}" for name, value in sorted(tags.items())) if tags else ""
-        return source, fitted_name(f"{_unquoted(key.measurement)}.{_unquoted(key.field)}{suffix}")
+    return Source("remote write", place_of, decoded.text, PROMETHEUS_TYPE)
 
 
-def from_prometheus(labels: Iterable[tuple[str, str]]) -> tuple[Source, str]:
-    """A resource per target and a metric per name. Other labels are left out."""
-    named = dict(labels)
-    if not named.get(NAME):
-        raise Invalid("It has no __name__ label")
-    job, instance = named.get("job") or "none", named.get("instance") or "none"
-    source = Source(f"{job}@{instance}".replace("/", "_"), (("job", job), ("instance", instance)))
-    return source, named[NAME].replace("/", "_")
+def _digest(pairs: Sequence[tuple[str, str]]) -> int:
+    return int.from_bytes(hashlib.blake2b(msgspec.json.encode(pairs), digest_size=8).digest(), signed=True)
 
 
 def _unquoted(name: str) -> str:

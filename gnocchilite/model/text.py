@@ -76,3 +76,15 @@ def invalid_value(problem: str, *path: str | int, why: str = "") -> Invalid:
     """As `invalid_input`, for the value found at `path`."""
     in_object = path and isinstance(path[-1], str)
     return invalid_input(f"{problem} for dictionary value" if in_object else problem, *path, why=why)
+
+
+def no_measure(hint: str, *path: str | int) -> Invalid:
+    """For an item of the list at `path`. Gnocchi's API suite fixes the reason and the detail."""
+    detail = [shown(step) for step in path]
+    return Invalid(
+        {"cause": "Invalid input", "reason": "unexpected measures format", "detail": detail, "hint": hint}
+    )
+
+
+def undecodable(reason: str) -> Invalid:
+    return Invalid({"cause": "Unable to decode body", "reason": reason, "detail": []})

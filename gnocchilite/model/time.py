@@ -8,6 +8,7 @@ from fractions import Fraction
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
+from gnocchilite._core import seconds_from_float, seconds_from_text, timestamp_from_text
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.text import quoted
 
@@ -23,14 +24,6 @@ _MAX_TIMESPAN_NS = 2**63 - 1
 _FLAGS = re.ASCII | re.IGNORECASE | re.VERBOSE
 
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
-_NUMBER = re.compile(rf"[-+]?{_DECIMAL}(?:e[-+]?\d{{1,3}})?", _FLAGS)
-_ZONE = r"\s*(?: z | utc | gmt | (?P<sign>[-+])(?P<zone_hour>[01]\d|2[0-3])(?::?(?P<zone_minute>[0-5]\d))? )"
-_DATE_TIME = re.compile(
-    rf"""(?P<year>\d{{4}}) (?P<dash>-?) (?P<month>\d\d) (?: (?P=dash) (?P<day>\d\d)
-    (?: (?:t|\s+) (?P<hour>\d\d) (?: :?(?P<minute>\d\d) (?: :?(?P<second>\d\d)
-    (?:[.,](?P<fraction>\d*))? )? )? (?P<zone>{_ZONE})? )? )?""",
-    _FLAGS,
-)
 _CLOCK = re.compile(r"(?:(?:(\d+):)?(\d+):(?=\d\d:))?(\d*):(\d\d(?:\.\d+)?)", _FLAGS)
 _TERM = re.compile(rf"({_DECIMAL}) \s* ([a-zµ]+) \s* (?:[,/]|and\b)? \s*", _FLAGS)
 _UNITS_NS = {
@@ -67,12 +60,13 @@ def parse_timestamp(value: object, now_ns: int | None = None, zone: tzinfo | Non
 
 def absolute_timestamp(value: object, zone: tzinfo | None = None) -> int | None:
     """As `parse_timestamp` for the forms that do not depend on the clock; None for anything else."""
-    if isinstance(value, str) and len(value) <= _MAX_TEXT:
-        match = _DATE_TIME.fullmatch(value.strip())
-        # Digits alone are Unix seconds, even if they look like 20141006.
-        if match and (match["dash"] or match["hour"]):
-            return _date_time_ns(match, zone)
-    return _seconds_ns(value)
+    if not isinstance(value, str):
+        return _seconds_ns(value)
+    time_ns, is_local = timestamp_from_text(value) or (None, False)
+    if time_ns is not None and is_local and zone:
+        offset = zone.utcoffset(_EPOCH + timedelta(seconds=time_ns // SECOND_NS)) or timedelta()
+        return time_ns - offset // timedelta(seconds=1) * SECOND_NS
+    return time_ns
 
 
 def parse_timespan(value: object) -> int:
@@ -130,33 +124,9 @@ def _seconds_ns(value: object) -> int | None:
         return None
     if isinstance(value, int):
         return value * SECOND_NS
-    if isinstance(value, float) and math.isfinite(value):
-        # A float is only near what was typed: 0.3 means 300 ms, not the binary fraction just below.
-        micros = round(Fraction(value) * 10**6)
-        return micros * 1000 if micros / 10**6 == value else round(Fraction(value) * SECOND_NS)
-    if isinstance(value, str) and len(value) <= _MAX_TEXT and _NUMBER.fullmatch(value.strip()):
-        return math.floor(Fraction(value.strip()) * SECOND_NS)
-    return None
-
-
-def _date_time_ns(match: re.Match[str], zone: tzinfo | None) -> int:
-    year, month, day, hour, minute, second = match.group("year", "month", "day", "hour", "minute", "second")
-    try:
-        moment = datetime(
-            int(year), int(month), int(day or 1), int(hour or 0), int(minute or 0), int(second or 0)
-        )
-    except ValueError as error:
-        raise Invalid(f"Unable to convert timestamp {quoted(match[0])}: {error}") from None
-    elapsed = moment - _EPOCH
-    if zone and not match["zone"]:
-        elapsed -= zone.utcoffset(moment) or timedelta()
-    time_ns = elapsed.days * DAY_NS + elapsed.seconds * SECOND_NS
-    if match["fraction"]:
-        time_ns += int(match["fraction"][:9].ljust(9, "0"))
-    if match["sign"]:
-        offset_ns = int(match["zone_hour"]) * HOUR_NS + int(match["zone_minute"] or 0) * MINUTE_NS
-        time_ns += offset_ns if match["sign"] == "-" else -offset_ns
-    return time_ns
+    if isinstance(value, float):
+        return seconds_from_float(value)
+    return seconds_from_text(value) if isinstance(value, str) else None
 
 
 def _relative_ns(text: str, now_ns: int, zone: tzinfo | None) -> int | None:

@@ -8,7 +8,6 @@ import pytest
 import sqlalchemy
 
 from gnocchilite.incoming.batch import decode_batches
-from gnocchilite.ingest import cache
 from gnocchilite.ingest.cache import Destinations, WriteCache
 from gnocchilite.model.access import Caller
 from gnocchilite.model.metrics import Metric, key_of
@@ -147,39 +146,38 @@ def test_a_metric_deleted_while_it_is_looked_up_is_not_remembered(api):
     indexer = api.backends.indexer
     remembered = WriteCache(indexer.changes, 2**20)
     metric = indexer.metrics.get(api.ok("POST", "/v1/metric", {"archive_policy_name": "low"})["id"])
-    slow = Destinations(remembered, "scope", ["name"])
+    slow = Destinations(remembered, "scope", [["name"]])
     indexer.metrics.delete(metric.id)
-    Destinations(remembered, "scope", ["another request"])
-    slow.learn({"name": metric})
-    assert list(Destinations(remembered, "scope", ["name"]).unknown) == ["name"]
+    Destinations(remembered, "scope", [["another request"]])
+    slow.learn({0: metric})
+    assert list(Destinations(remembered, "scope", [["name"]]).unknown) == [0]
 
 
 def send(remembered, policy, keys):
     """Returns how many were known."""
-    runs = Destinations(remembered, keys[0] % 3, [str(key) for key in keys])
-    runs.learn({each: Metric("", int(each), policy, "", *[None] * 5) for each in runs.unknown})
+    runs = Destinations(remembered, keys[0] % 3, [[str(key)] for key in keys])
+    runs.learn({each: Metric("", keys[each], policy, "", *[None] * 5) for each in runs.unknown})
     assert runs.keys.tolist() == list(keys)
     return len(keys) - len(runs.unknown)
 
 
 def test_a_full_cache_keeps_its_size_and_stays_useful(api):
     indexer = api.backends.indexer
-    remembered, policy = WriteCache(indexer.changes, 400_000), indexer.policies.get("low")
+    remembered, policy = WriteCache(indexer.changes, 250_000), indexer.policies.get("low")
     for _ in range(4):
         known = 0
         for first in range(0, 3000, 100):
             known += send(remembered, policy, range(first, first + 100))
-            assert remembered.size_bytes <= 400_000
+            assert remembered.entries.size_bytes <= 250_000
     assert 1000 < known < 3000
 
 
-def test_series_that_have_stopped_leave_before_it_is_full(api, monkeypatch):
-    monkeypatch.setattr(cache, "_FIRST_TRIM_BYTES", 50_000)
+def test_series_that_have_stopped_leave_before_it_is_full(api):
     indexer, now_s = api.backends.indexer, 0
     remembered, policy = WriteCache(indexer.changes, 2**30, lambda: now_s), indexer.policies.get("low")
     send(remembered, policy, range(100))
     for first in range(100, 5000, 100):
-        now_s += cache.IDLE_S * 0.6
+        now_s += 2200
         assert send(remembered, policy, range(100)) == 100
         send(remembered, policy, range(first, first + 100))
-    assert remembered.size_bytes < 200_000
+    assert remembered.entries.size_bytes < 200_000

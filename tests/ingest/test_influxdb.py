@@ -165,4 +165,12 @@ def test_quotes_around_a_name_are_removed(api):
     line = f'"cpu","host"="web",core="0" "idle"=1 {T0}\n'.encode()
     api.ok("POST", WRITE, line, headers=text)
     assert list(api.ok("GET", "/v1/resource/telegraf/web")["metrics"]) == ["cpu.idle@core=0"]
-    assert api.call("POST", WRITE, line + line.replace(b'"', b""), headers=text).status_code == 400
+    assert api.call("POST", WRITE, line.replace(b'"', b""), headers=text).status_code == 204
+
+
+def test_a_metric_is_kept_for_its_first_series_until_it_is_deleted(api):
+    api.ok("POST", WRITE, b"disk,host=a,path=/ v=1")
+    second = b"disk,host=a,path=_ v=2"
+    assert "An earlier series" in api.call("POST", WRITE, second).text
+    api.ok("DELETE", "/v1/metric/" + api.ok("GET", "/v1/resource/telegraf/a")["metrics"]["disk.v@path=_"])
+    api.ok("POST", WRITE, second)

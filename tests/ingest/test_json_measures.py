@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gnocchilite.ingest.decode.columns import Columns
 from gnocchilite.ingest.decode.json_measures import decode_by_metric, decode_by_resource, decode_list
 from gnocchilite.model.errors import Invalid
 
@@ -37,20 +38,23 @@ def test_values_are_whatever_float_takes():
 
 def test_a_repeated_key_loses_no_measure():
     one, two = b'[{"timestamp": 1, "value": 1}]', b'[{"timestamp": 2, "value": 2}]'
-    assert decode_by_metric(b'{"a": %s, "a": %s}' % (one, two))[1].values.tolist() == [1, 2]
+    assert decode_by_metric(b'{"a": %s, "a": %s}' % (one, two)).columns()[2].tolist() == [1, 2]
     for body in (
         b'{"r": {"m": %s}, "r": {"m": %s}}',
         b'{"r": {"m": %s, "m": {"measures": %s}}}',
         b'{"r": {"m": {"measures": %s, "measures": %s}}}',
     ):
-        _, columns = decode_by_resource(body % (one, two))
-        assert (columns.counts.tolist(), columns.values.tolist()) == ([2], [1, 2])
+        batch = decode_by_resource(body % (one, two))
+        assert batch.columns()[2].tolist() == [1, 2]
+        assert {tuple(batch.labels(run)) for run in range(len(batch))} == {
+            (("resource", "r"), ("metric", "m"))
+        }
 
 
 @pytest.mark.parametrize(
     ("entry", "where", "cause"),
     [
-        ([{"timestamp": 1, "value": None}], ["0", "value"], "None is not a number"),
+        ([{"timestamp": 1, "value": None}], ["0", "value"], "null is not a number"),
         (
             [{"timestamp": 1, "value": 1}, {"timestamp": 1, "value": "1,5"}],
             ["1", "value"],
@@ -87,10 +91,11 @@ def test_what_is_not_json_is_refused(body):
 def test_columns_hold_what_was_sent_in_its_order(sent, described):
     lists = {name: [{"timestamp": t, "value": v} for t, v in run] for name, run in sent.items()}
     entries = {name: {"measures": run} if described else run for name, run in lists.items()}
-    for _, columns in (
+    for batch in (
         decode_by_metric(json.dumps(lists).encode()),
         decode_by_resource(json.dumps({"r": entries}).encode()),
     ):
+        columns = Columns(*batch.columns())
         assert columns.counts.tolist() == [len(run) for run in sent.values()]
         assert columns.times_ns.tolist() == [t * S for run in sent.values() for t, _ in run]
         assert repr(columns.values.tolist()) == repr([v for run in sent.values() for _, v in run])
@@ -102,8 +107,8 @@ def test_any_document_is_decoded_or_refused(document):
     for decode, body in (
         (decode_list, [{"timestamp": document, "value": 1}]),
         (decode_list, [{"timestamp": 1, "value": document}]),
-        (lambda body: decode_by_metric(body)[1], {"id": document}),
-        (lambda body: decode_by_resource(body)[1], {"id": {"name": document}}),
+        (lambda body: Columns(*decode_by_metric(body).columns()), {"id": document}),
+        (lambda body: Columns(*decode_by_resource(body).columns()), {"id": {"name": document}}),
     ):
         with contextlib.suppress(Invalid):
             columns = decode(json.dumps(body).encode())

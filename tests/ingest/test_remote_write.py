@@ -12,8 +12,9 @@ from gnocchilite._core import decode_remote_write
 from gnocchilite.incoming.batch import decode_batches
 from gnocchilite.model.errors import Invalid, TooLarge
 from gnocchilite.series.points import ABSENT, is_absent
-from tests.harness import SACKS
+from tests.harness import SACKS, Api
 from tests.ingest.support import T0, field, is_untouched, stored_by_name, varint, write_request
+from tests.promql.support import instant
 
 STALE = struct.pack("<Q", 0x7FF0_0000_0000_0002)
 UP = {"__name__": "up", "job": "node", "instance": "a:9100"}
@@ -40,6 +41,19 @@ def test_every_entry_of_a_name_is_kept(api):
     assert stored_by_name(api, "node@a:9100") == {"up": {0: 1, 1: 0, 2: math.inf}, "load": {0: 0.5}}
     target = api.ok("GET", "/v1/resource/prometheus/none@http:__b_")
     assert (target["job"], target["instance"]) == ("none", "http://b/")
+
+
+def test_two_disks_of_a_host_stay_apart_in_every_process(api, tmp_path):
+    def disk(name, second, value):
+        return {**UP, "__name__": "free", "disk": name}, [(T0_MS + 1000 * second, value)]
+
+    assert post(api, write_request(disk("a", 0, 5), disk("b", 0, 900))).status_code == 202
+    with contextlib.closing(Api(tmp_path)) as other:
+        for each in (other, api):
+            assert post(each, write_request(disk("b", 1, 901), disk("a", 1, 6))).status_code == 202
+    assert stored_by_name(api, "node@a:9100") == {"free": {0: 5, 1: 6}}
+    api.drain()
+    assert [instant(api, 'free{disk="b"}', T0 + second) for second in (0, 1)] == [[900], [901]]
 
 
 @pytest.mark.parametrize(

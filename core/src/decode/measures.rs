@@ -278,7 +278,7 @@ impl<'b> Reader<'b, '_, '_> {
             Token::Text(text) => {
                 let text = str::from_utf8(text).unwrap_or_default();
                 match timestamps::from_text(text) {
-                    Ok(Some(time_ns)) => Ok(time_ns),
+                    Ok(Some((time_ns, _))) => Ok(time_ns),
                     Ok(None) => {
                         is_relative = true;
                         self.relative_ns(text)?

@@ -11,12 +11,19 @@ const MAX_TEXT_BYTES: usize = 100;
 const FARTHEST_NS: i128 = 10_i128.pow(36);
 
 /// Gives `None` for text of another form, and an error for a date that does not exist.
-pub fn from_text(text: &str) -> Result<Option<i128>> {
+///
+/// The flag is set for a date without a zone, which is read as UTC.
+pub fn from_text(text: &str) -> Result<Option<(i128, bool)>> {
     match read_date_time(text.trim().as_bytes()).filter(|_| text.len() <= MAX_TEXT_BYTES) {
-        Some(moment) => moment.in_nanoseconds().map(Some).map_err(|why| {
-            Error::Invalid(format!("Unable to convert timestamp {}: {why}", quoted(text.trim().as_bytes())))
-        }),
-        None => Ok(from_decimal(text)),
+        Some(moment) => {
+            moment.in_nanoseconds().map(|time_ns| Some((time_ns, moment.zone_s.is_none()))).map_err(|why| {
+                Error::Invalid(format!(
+                    "Unable to convert timestamp {}: {why}",
+                    quoted(text.trim().as_bytes())
+                ))
+            })
+        }
+        None => Ok(from_decimal(text).map(|time_ns| (time_ns, false))),
     }
 }
 
@@ -57,7 +64,7 @@ struct DateTime {
     /// The hour, the minute and the second.
     clock: [i64; 3],
     fraction_ns: i64,
-    zone_s: i64,
+    zone_s: Option<i64>,
 }
 
 fn read_date_time(text: &[u8]) -> Option<DateTime> {
@@ -87,9 +94,9 @@ fn read_date_time(text: &[u8]) -> Option<DateTime> {
     rest.spaces();
     if let Some(sign) = rest.sign() {
         let (hours, minutes) = (rest.fixed(2)?, rest.after_colon().unwrap_or(0));
-        moment.zone_s = (hours < 24 && minutes < 60).then_some(sign * (hours * 3600 + minutes * 60))?;
+        moment.zone_s = Some((hours < 24 && minutes < 60).then_some(sign * (hours * 3600 + minutes * 60))?);
     } else {
-        let _ = rest.take(b"z") || rest.take(b"utc") || rest.take(b"gmt");
+        moment.zone_s = (rest.take(b"z") || rest.take(b"utc") || rest.take(b"gmt")).then_some(0);
     }
     rest.0.is_empty().then_some(moment)
 }
@@ -112,7 +119,7 @@ impl DateTime {
             return Err(why);
         }
         let days = days_before(year, month) - days_before(1970, 1) + day - 1;
-        let seconds = days * 86_400 + hour * 3600 + minute * 60 + second - self.zone_s;
+        let seconds = days * 86_400 + hour * 3600 + minute * 60 + second - self.zone_s.unwrap_or(0);
         Ok(i128::from(seconds) * SECOND_NS + i128::from(self.fraction_ns))
     }
 }

@@ -1,18 +1,22 @@
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use numpy::{PyArray1, ToPyArray};
+use numpy::{PyArray1, PyReadonlyArray1, ToPyArray};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyBytes, PyString, PyTuple};
 
+use super::labels::places;
 use crate::decode::line_protocol::{self, Mapping};
 use crate::decode::measures::{self, Mistake, Shape, Step};
-use crate::decode::{Decoded, Losses, Room, json_lines, otlp, remote_write, timestamps};
+use crate::decode::{Decoded, Losses, Naming, Room, json_lines, otlp, remote_write, timestamps};
 use crate::error::{Error, Result};
 use crate::labels::LabelsBuilder;
-use crate::samples::histogram_place;
+use crate::samples::{Samples, histogram_place};
+
+const FEWEST_BYTES_TO_DETACH: usize = 1 << 14;
 
 type Column<'py, T> = Bound<'py, PyArray1<T>>;
 type Columns<'py> = (Column<'py, i64>, Column<'py, i64>, Column<'py, f64>);
@@ -43,9 +47,30 @@ impl PyDecoded {
         self.0.samples.histograms.len()
     }
 
-    fn begins_with_histogram(&self) -> Vec<bool> {
+    fn has_histograms<'py>(&self, py: Python<'py>) -> Column<'py, bool> {
         let samples = &self.0.samples;
-        samples.rows().map(|rows| histogram_place(samples.values[rows.start]).is_some()).collect()
+        let has_one =
+            |rows: Range<usize>| samples.values[rows].iter().any(|value| histogram_place(*value).is_some());
+        PyArray1::from_iter(py, samples.rows().map(has_one))
+    }
+
+    fn take(this: Bound<Self>, runs: PyReadonlyArray1<i64>) -> PyResult<Self> {
+        let (whole, mut samples) = (&this.get().0, Samples::default());
+        let (runs, rows) = (places(&runs, whole.fingerprints.len())?, Vec::from_iter(whole.samples.rows()));
+        for run in &runs {
+            samples.begin_series();
+            for row in rows[*run].clone() {
+                let (time_ns, value) = (whole.samples.times_ns[row], whole.samples.values[row]);
+                match histogram_place(value) {
+                    Some(place) => samples.push_histogram(time_ns, whole.samples.histograms[place].clone()),
+                    None => samples.push(time_ns, value),
+                }
+            }
+        }
+        let fingerprints = runs.iter().map(|run| whole.fingerprints[*run]).collect();
+        let (naming, [refused, skipped]) =
+            (Box::new(Taken { whole: this.unbind(), runs }), Default::default());
+        Ok(Self(Decoded { fingerprints, samples, naming, descriptions: Vec::new(), refused, skipped }))
     }
 
     fn spellings<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyBytes>> {
@@ -101,13 +126,29 @@ impl PyDecoded {
     }
 }
 
+/// Names some runs of another request.
+struct Taken {
+    whole: Py<PyDecoded>,
+    runs: Vec<usize>,
+}
+
+impl Naming for Taken {
+    fn labels(&self, series: usize, labels: &mut LabelsBuilder) -> Result<()> {
+        self.whole.get().0.naming.labels(self.runs[series], labels)
+    }
+}
+
 fn rows(losses: &Losses) -> Vec<LossRow<'_>> {
     let listed = losses.listed.iter().map(|loss| (loss, loss.span_ns.unzip()));
     listed.map(|(loss, (first, last))| (&*loss.series, first, last, loss.count, &*loss.cause)).collect()
 }
 
-/// Works without the GIL, on the request's account of memory.
-fn charged<T: Send>(py: Python, work: impl FnOnce(&mut Room) -> Result<T> + Send) -> PyResult<T> {
+/// Works on the request's account of memory, and for all but a small body without the GIL.
+fn charged<T: Send>(
+    py: Python,
+    body: &[u8],
+    work: impl FnOnce(&mut Room) -> Result<T> + Send,
+) -> PyResult<T> {
     static RESERVE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let charge = |size_bytes: usize| {
         Python::attach(|py| {
@@ -116,14 +157,15 @@ fn charged<T: Send>(py: Python, work: impl FnOnce(&mut Room) -> Result<T> + Send
         })
     };
     let mut room = Room::new(&charge);
-    let result = py.detach(|| work(&mut room))?;
+    let result =
+        if body.len() < FEWEST_BYTES_TO_DETACH { work(&mut room) } else { py.detach(|| work(&mut room)) }?;
     room.settle()?;
     Ok(result)
 }
 
 #[pyfunction]
 fn decode_remote_write(py: Python, body: &[u8], max_bytes: usize) -> PyResult<PyDecoded> {
-    charged(py, |room| remote_write::decode(body, max_bytes, room)).map(PyDecoded)
+    charged(py, body, |room| remote_write::decode(body, max_bytes, room)).map(PyDecoded)
 }
 
 #[pyfunction]
@@ -135,13 +177,13 @@ fn decode_lines(
     database: Option<String>,
 ) -> PyResult<PyDecoded> {
     let mapping = database.map_or(Mapping::Parts, |database| Mapping::Labelled { database });
-    charged(py, |room| line_protocol::decode(body, precision_ns, now_ns, mapping, room)).map(PyDecoded)
+    charged(py, body, |room| line_protocol::decode(body, precision_ns, now_ns, mapping, room)).map(PyDecoded)
 }
 
 #[pyfunction]
 fn decode_otlp(py: Python, body: &[u8], is_json: bool) -> PyResult<PyDecoded> {
     let decode = if is_json { otlp::decode_json } else { otlp::decode_protobuf };
-    charged(py, |room| decode(body, room)).map(PyDecoded)
+    charged(py, body, |room| decode(body, room)).map(PyDecoded)
 }
 
 #[pyfunction]
@@ -151,7 +193,7 @@ fn decode_json_lines(
     first_line_number: usize,
     extra_labels: BTreeMap<String, String>,
 ) -> PyResult<PyDecoded> {
-    charged(py, |room| json_lines::decode(text, first_line_number, extra_labels, room)).map(PyDecoded)
+    charged(py, text, |room| json_lines::decode(text, first_line_number, extra_labels, room)).map(PyDecoded)
 }
 
 #[pyfunction]
@@ -172,7 +214,7 @@ fn decode_measures(py: Python, body: &[u8], depth: usize, now_ns: i64) -> PyResu
             }
         })
     };
-    match charged(py, |room| measures::decode(body, shape, &relative, room))? {
+    match charged(py, body, |room| measures::decode(body, shape, &relative, room))? {
         Ok(decoded) => Ok(PyDecoded(decoded)),
         Err(mistake) => Err(PyErr::from_value(as_exception(py, mistake)?)),
     }
@@ -195,7 +237,7 @@ fn as_exception(py: Python, mistake: Mistake) -> PyResult<Bound<PyAny>> {
 }
 
 #[pyfunction]
-fn timestamp_from_text(text: &Bound<PyString>) -> PyResult<Option<i128>> {
+fn timestamp_from_text(text: &Bound<PyString>) -> PyResult<Option<(i128, bool)>> {
     Ok(timestamps::from_text(&text.to_string_lossy())?)
 }
 

@@ -6,6 +6,7 @@ mod decode;
 mod intake;
 mod labelled;
 mod labels;
+mod metrics;
 mod pages;
 mod points_json;
 mod promql;
@@ -50,6 +51,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     intake::register(module)?;
     labelled::register(module)?;
     labels::register(module)?;
+    metrics::register(module)?;
     pages::register(module)?;
     promql::register(module)?;
     points_json::register(module)?;

@@ -13,7 +13,7 @@ from gnocchilite import memory
 from gnocchilite.api.http import bodies
 from gnocchilite.config.loader import BOOLEANS
 from gnocchilite.model.errors import Invalid, TooLarge
-from gnocchilite.model.text import quoted
+from gnocchilite.model.text import quoted, undecodable
 
 MAX_PARAMETERS = 1000
 JSON_TYPES = (falcon.MEDIA_JSON,)
@@ -79,10 +79,6 @@ def read_json(req: falcon.Request, media_types: Collection[str] = JSON_TYPES) ->
     if b"\\u0000" in body or containers > max_depth:
         _inspect(document, max_depth)
     return document
-
-
-def undecodable(reason: str) -> Invalid:
-    return Invalid({"cause": "Unable to decode body", "reason": reason, "detail": []})
 
 
 def is_form(req: falcon.Request) -> bool:

@@ -17,7 +17,7 @@ from gnocchilite.api.http.replies import send_json
 from gnocchilite.api.http.requests import read_body, single_param
 from gnocchilite.ingest.decode.columns import Columns, Refusal
 from gnocchilite.ingest.receipts import Receipt, count_measures
-from gnocchilite.ingest.sources import InfluxSources
+from gnocchilite.ingest.sources import from_influxdb
 from gnocchilite.model.errors import Error, Invalid
 from gnocchilite.model.resource_type_parsing import parse_resource_type
 from gnocchilite.model.text import check_text, quoted, shown
@@ -131,15 +131,8 @@ class GnocchiLines(_LineProtocol):
     def _store(self, req: falcon.Request, precision_ns: int | None) -> tuple[Decoded, list[Refusal]]:
         tag = req.get_header("X-Gnocchi-InfluxDB-Tag-Resource-ID") or "host"
         lines = decode_lines(read_body(req), precision_ns, time.time_ns(), None)
-        spellings = lines.spellings()
-        return lines, self._writer.by_source(
-            req.context.caller,
-            f"line protocol by {tag}",
-            spellings,
-            InfluxSources(lines, spellings, tag),
-            Columns(*lines.columns()),
-            req.get_param("db") or "influxdb",
-        )
+        source = from_influxdb(lines, req.get_param("db") or "influxdb", tag)
+        return lines, self._writer.by_source(req.context.caller, source, lines, Columns(*lines.columns()))
 
     def on_post_query(self, req: falcon.Request, resp: falcon.Response) -> None:
         query, caller = _query(req), req.context.caller

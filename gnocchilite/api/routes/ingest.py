@@ -13,23 +13,23 @@ class Batches:
         self._writer, self._replacer = context.writer, context.replacer
 
     def on_post_by_id(self, req: falcon.Request, resp: falcon.Response) -> None:
-        self._writer.by_id(req.context.caller, *decode_by_metric(read_json_bytes(req)))
+        self._writer.by_id(req.context.caller, decode_by_metric(read_json_bytes(req)))
         resp.status = falcon.HTTP_202
 
     def on_post_by_name(self, req: falcon.Request, resp: falcon.Response) -> None:
         create_metrics = bool_param(req, "create_metrics", False)
-        batch, columns = decode_by_resource(read_json_bytes(req))
-        self._writer.by_name(req.context.caller, batch, columns, create_metrics=create_metrics)
+        batch = decode_by_resource(read_json_bytes(req))
+        self._writer.by_name(req.context.caller, batch, create_metrics=create_metrics)
         resp.status = falcon.HTTP_202
 
     def on_put_by_id(self, req: falcon.Request, resp: falcon.Response) -> None:
-        self._replacer.by_id(req.context.caller, range_param(req), *decode_by_metric(read_json_bytes(req)))
+        self._replacer.by_id(req.context.caller, range_param(req), decode_by_metric(read_json_bytes(req)))
         resp.status = falcon.HTTP_204
 
     def on_put_by_name(self, req: falcon.Request, resp: falcon.Response) -> None:
         range_ns, create_metrics = range_param(req), bool_param(req, "create_metrics", False)
-        batch, columns = decode_by_resource(read_json_bytes(req))
-        self._replacer.by_name(req.context.caller, range_ns, batch, columns, create_metrics=create_metrics)
+        batch = decode_by_resource(read_json_bytes(req))
+        self._replacer.by_name(req.context.caller, range_ns, batch, create_metrics=create_metrics)
         resp.status = falcon.HTTP_204
 
 

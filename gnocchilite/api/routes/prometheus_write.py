@@ -2,7 +2,6 @@
 
 import re
 from abc import ABC, abstractmethod
-from functools import cache
 
 import falcon
 
@@ -11,9 +10,9 @@ from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.requests import read_body
 from gnocchilite.api.routes.promql import PREFIX, Enveloped
 from gnocchilite.ingest.decode.columns import Columns, Refusal
-from gnocchilite.ingest.sources import PROMETHEUS_TYPE, from_prometheus
+from gnocchilite.ingest.sources import from_prometheus
 from gnocchilite.model.access import Caller
-from gnocchilite.model.errors import Invalid
+from gnocchilite.series.points import Ints
 
 _MESSAGES = "prometheus.WriteRequest", "io.prometheus.write.v2.Request"
 _NAMED_MESSAGE = re.compile(r';\s*proto="?([^;"\s]*)')
@@ -56,27 +55,29 @@ class GnocchiWrite(_Write):
     _success = falcon.HTTP_202
 
     def _store(self, caller: Caller, decoded: Decoded) -> list[Refusal]:
+        """What no metric can hold, as a histogram or a host's second disk, is kept as a labelled series."""
+
+        def as_labelled(runs: Ints) -> list[Refusal]:
+            refusals = self._writer.labelled(caller, decoded.take(runs))
+            return [each if each.run is None else each._replace(run=int(runs[each.run])) for each in refusals]
+
+        columns, refusals = Columns(*decoded.columns()), []
         if decoded.histogram_count:
-            raise Invalid(f"Native histograms are not stored here: write to {PREFIX}/write")
-        spellings = decoded.spellings()
-        runs = cache(lambda: {spelling: run for run, spelling in enumerate(spellings)})
-        return self._writer.by_source(
-            caller,
-            "remote write",
-            spellings,
-            lambda spelling: from_prometheus(decoded.labels(runs()[spelling])),
-            Columns(*decoded.columns()),
-            PROMETHEUS_TYPE,
+            has_histograms = decoded.has_histograms()
+            refusals = as_labelled(has_histograms.nonzero()[0])
+            columns = columns.where(~has_histograms.repeat(columns.counts))
+        return refusals + self._writer.by_source(
+            caller, from_prometheus(decoded), decoded, columns, as_labelled
         )
 
 
 def _written(decoded: Decoded, refusals: list[Refusal]) -> dict[str, int]:
-    """What a series lost counts as histograms if it begins with one."""
+    """What a series lost counts as histograms if it has any."""
     histograms, lost = decoded.histogram_count, sum(each.measures for each in refusals)
     floats, of_histograms = decoded.sample_count - histograms, 0
     if histograms and lost:
-        begins = decoded.begins_with_histogram()
-        of_histograms = sum(each.measures for each in refusals if each.run is not None and begins[each.run])
+        has_any = decoded.has_histograms()
+        of_histograms = sum(each.measures for each in refusals if each.run is not None and has_any[each.run])
     lost_histograms = min(histograms, max(of_histograms, lost - floats))
     return {
         "Samples": floats - lost + lost_histograms,

@@ -6,7 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gnocchilite.model.errors import Error, Invalid, TooLarge
+from gnocchilite.model.time import SECOND_NS
 from gnocchilite.series.points import Floats, Ints, Mask
+
+END_NS = 7_258_118_400 * SECOND_NS  # 2200-01-01: measures lie in [0, END_NS)
 
 
 class Columns(NamedTuple):

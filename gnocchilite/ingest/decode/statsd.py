@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
-from gnocchilite.ingest.decode.columns import Refusal
+from gnocchilite.ingest.decode.columns import END_NS, Refusal
 from gnocchilite.ingest.decode.gathering import Losses, fitted_name
-from gnocchilite.ingest.decode.timestamps import END_NS
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.text import check_text, quoted
 from gnocchilite.model.time import SECOND_NS

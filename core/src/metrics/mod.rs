@@ -1,0 +1,4 @@
+//! The way of Gnocchi's metrics from a decoded request to the sacks.
+
+pub mod batches;
+pub mod cache;

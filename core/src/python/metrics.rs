@@ -1,0 +1,139 @@
+use std::borrow::Cow;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use foldhash::{HashMap, HashSet};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyIndexError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyBytes;
+
+use super::decode::PyDecoded;
+use crate::decode::{Fingerprint, measures};
+use crate::metrics::batches::{self, Measures};
+use crate::metrics::cache::{Destination, MetricCache};
+
+const UNKNOWN: i64 = -1;
+/// For less work than this, to take the GIL again could cost a request more than others gain.
+const FEWEST_TO_DETACH: usize = 2000;
+
+type Ints<'py> = Bound<'py, PyArray1<i64>>;
+type BatchRow<'py> = (i64, usize, usize, Bound<'py, PyBytes>);
+
+fn detach_if<T: Send>(py: Python, items: usize, work: impl FnOnce() -> T + Send) -> T {
+    if items < FEWEST_TO_DETACH { work() } else { py.detach(work) }
+}
+
+fn fingerprints<'a>(runs: &'a Bound<PyAny>) -> PyResult<Cow<'a, [Fingerprint]>> {
+    if let Ok(decoded) = runs.cast::<PyDecoded>() {
+        return Ok(Cow::Borrowed(&decoded.get().0.fingerprints));
+    }
+    let named: Vec<Vec<PyBackedStr>> = runs.extract()?;
+    Ok(named.iter().map(|keys| measures::fingerprint(keys.iter().map(|key| key.as_bytes()))).collect())
+}
+
+#[pyclass(frozen, name = "MetricCache", module = "gnocchilite._core")]
+struct PyMetricCache(Mutex<MetricCache>);
+
+impl PyMetricCache {
+    /// Whoever holds it needs no GIL to let it go.
+    fn locked(&self) -> MutexGuard<'_, MetricCache> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl PyMetricCache {
+    #[new]
+    fn new(max_bytes: usize) -> Self {
+        Self(Mutex::new(MetricCache::new(max_bytes)))
+    }
+
+    #[getter]
+    fn size_bytes(&self) -> usize {
+        self.locked().size_bytes()
+    }
+
+    fn look_up<'py>(
+        &self,
+        scope: u64,
+        runs: &Bound<'py, PyAny>,
+        now_s: f64,
+    ) -> PyResult<(Ints<'py>, Ints<'py>, Vec<Vec<usize>>)> {
+        let (py, named) = (runs.py(), fingerprints(runs)?);
+        let (keys, policy_ids, unknown) = detach_if(py, named.len(), || {
+            let (mut keys, mut policy_ids) = (vec![UNKNOWN; named.len()], vec![UNKNOWN; named.len()]);
+            let (mut cache, mut places, mut unknown) =
+                (self.locked(), HashMap::default(), Vec::<Vec<usize>>::new());
+            for (run, words) in named.iter().enumerate() {
+                if let Some(found) = cache.get(scope, *words, now_s as u32) {
+                    (keys[run], policy_ids[run]) = (found.key, found.policy_id.into());
+                    continue;
+                }
+                let place = *places.entry(words).or_insert(unknown.len());
+                match unknown.get_mut(place) {
+                    Some(alike) => alike.push(run),
+                    None => unknown.push(vec![run]),
+                }
+            }
+            (keys, policy_ids, unknown)
+        });
+        Ok((keys.into_pyarray(py), policy_ids.into_pyarray(py), unknown))
+    }
+
+    fn add(
+        &self,
+        scope: u64,
+        runs: &Bound<PyAny>,
+        found: Vec<(usize, i64, i32)>,
+        now_s: f64,
+    ) -> PyResult<()> {
+        let named = fingerprints(runs)?;
+        detach_if(runs.py(), found.len(), || {
+            let mut cache = self.locked();
+            for (run, key, policy_id) in found {
+                let words = named.get(run).ok_or_else(|| PyIndexError::new_err("no such run"))?;
+                cache.add(scope, *words, Destination { key, policy_id }, now_s as u32);
+            }
+            Ok(())
+        })
+    }
+
+    fn forget(&self, py: Python, keys: HashSet<i64>) {
+        py.detach(|| self.locked().forget(&keys));
+    }
+
+    fn clear(&self) {
+        self.locked().clear();
+    }
+}
+
+#[derive(FromPyObject)]
+struct Columns<'py>(
+    PyReadonlyArray1<'py, i64>,
+    PyReadonlyArray1<'py, i64>,
+    PyReadonlyArray1<'py, i64>,
+    PyReadonlyArray1<'py, i64>,
+    PyReadonlyArray1<'py, f64>,
+);
+
+fn contiguous<'a, T: numpy::Element + Clone>(column: &'a PyReadonlyArray1<T>) -> Cow<'a, [T]> {
+    column.as_slice().map_or_else(|_| column.as_array().to_vec().into(), Cow::Borrowed)
+}
+
+#[pyfunction]
+fn split_measures<'py>(py: Python<'py>, columns: Columns, sacks: i64) -> PyResult<Vec<BatchRow<'py>>> {
+    let [keys, policy_ids, counts, times_ns] =
+        &[&columns.0, &columns.1, &columns.2, &columns.3].map(contiguous);
+    let measures = Measures { keys, policy_ids, counts, times_ns, values: &contiguous(&columns.4) };
+    let batches = detach_if(py, times_ns.len(), || batches::split(&measures, sacks))?;
+    Ok(batches
+        .iter()
+        .map(|each| (each.sack, each.runs, each.measures, PyBytes::new(py, &each.payload)))
+        .collect())
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<PyMetricCache>()?;
+    module.add_function(wrap_pyfunction!(split_measures, module)?)
+}

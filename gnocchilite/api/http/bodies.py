@@ -75,7 +75,7 @@ def inflate(body: bytes, limit: int) -> bytes:
     for piece in _inflated(body[at : at + _GZIP_STEP_BYTES] for at in range(0, len(body), _GZIP_STEP_BYTES)):
         if output.tell() + len(piece) > limit:
             raise _too_large(limit)
-        memory.reserve(len(piece), _BODY)
+        memory.reserve(len(piece) * 5 // 4, _BODY)  # with the spare room of a growing buffer
         output.write(piece)
     return output.getvalue()
 

@@ -36,6 +36,9 @@ class LabelSets:
 
     def __new__(cls, sets: Sequence[Mapping[str, str]]) -> LabelSets: ...
     @staticmethod
+    def of_pairs(pairs: Sequence[tuple[str, str]], numbers: _Ints, counts: _Ints) -> LabelSets:
+        """Each set has the pairs of its next `counts` numbers, in any order."""
+    @staticmethod
     def concatenate(pieces: Sequence[LabelSets]) -> LabelSets: ...
     def __len__(self) -> int: ...
     @property
@@ -51,6 +54,10 @@ class LabelSets:
         """Each row's value of a label, or "" where it has none."""
     def with_label(self, name: str, value: str) -> LabelSets:
         """An empty value removes the label."""
+    def without_pair(self, name: str, value: str) -> LabelSets:
+        """Removes the label from the rows in which it has this value."""
+    def has_any(self, names: Sequence[str]) -> bool:
+        """Whether any row has one of these labels."""
     def json(self) -> bytes:
         """A list of objects."""
     def matching(self, matchers: Sequence[Matcher]) -> _Mask: ...
@@ -360,6 +367,17 @@ class Reader:
         """Less the rows in `cuts`. There is one writer, one for each sack, or none if it is only a check."""
     def merge_index(self, runs: Sequence[Run], cuts: Wanted, writers: Sequence[IndexWriter]) -> None:
         """As `merge_rows`. A key that has a cut is left out whole."""
+
+# Replicas
+
+REPLICA_REACH_NS: int
+
+def merge_replicas(
+    counts: _Ints, times_ns: _Ints, values: _Floats, groups: _Ints, is_counter: bool
+) -> tuple[_Ints, _Ints, list[tuple[int, float]]]:
+    """Consecutive series of one group as one: the new counts, the rows that count, and for counters some
+    places among those, each with what must be added to the change since the row before.
+    """
 
 # PromQL
 

@@ -149,6 +149,30 @@ impl LabelSets {
         all
     }
 
+    /// Removes the label from the sets in which it has this value.
+    pub fn without_pair(&self, name: &str, value: &str) -> Self {
+        let mut all =
+            Self { text: String::with_capacity(self.text.len()), ends: Vec::with_capacity(self.len()) };
+        for labels in self.iter() {
+            let (mut start, mut stop) = (0, 0);
+            for pair in labels.pairs().take_while(|pair| pair.0 <= name) {
+                start = stop;
+                stop += pair.0.len() + pair.1.len() + 2;
+                if pair != (name, value) {
+                    start = stop;
+                }
+            }
+            all.text.push_str(&labels.0[..start]);
+            all.push(Labels(&labels.0[stop..]));
+        }
+        all
+    }
+
+    /// Whether any set has this label. One search through all the text mostly shows that none has.
+    pub fn has_label(&self, name: &str) -> bool {
+        self.text.contains(name) && self.iter().any(|labels| !labels.get(name).is_empty())
+    }
+
     /// The pairs come in order of name, and have no NUL. Those with an empty value are left out.
     pub fn push_pairs<'a>(&mut self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) {
         for (name, value) in pairs.into_iter().filter(|pair| !pair.1.is_empty()) {

@@ -14,4 +14,5 @@ pub mod promql;
 #[cfg(feature = "python")]
 mod python;
 mod re2;
+pub mod replicas;
 pub mod samples;

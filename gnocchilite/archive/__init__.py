@@ -8,7 +8,6 @@ from gnocchilite.archive.labelled.reading import Reading as LabelledReading
 from gnocchilite.archive.labelled.retention import Retention
 from gnocchilite.archive.migrate import keep_measures
 from gnocchilite.archive.placement import MARKER_FOLDER, Home, Paused, markers_in, read_home, write_home
-from gnocchilite.archive.read.presence import Presence, Span
 from gnocchilite.archive.read.scan import Selection
 from gnocchilite.archive.repair.layouts import Layouts
 from gnocchilite.archive.repair.orphans import Orphans
@@ -37,10 +36,8 @@ __all__ = [
     "Orphans",
     "Outcome",
     "Paused",
-    "Presence",
     "Retention",
     "Selection",
-    "Span",
     "States",
     "Tuning",
     "is_backup_running",

@@ -12,12 +12,12 @@ class QueryOptions(Section):
     max_series: int = option(200_000, "Most series (a metric with a method) in one query.", minimum=1)
     max_points: int = option(
         20_000_000,
-        "Most points that one query may read, and most cells, holes included, once its series are lined up. "
+        "Most points that one query may hold, holes included, once its series are lined up. "
         "Its operations may go through ten times as many. A point takes up to 140 bytes of memory.",
         minimum=1,
     )
     max_samples: int = option(
-        0, "Most samples and buckets that one query may read in all. 0 means no limit.", minimum=0
+        5_000_000_000, "Most samples and buckets that one query may read in all. 0 means no limit.", minimum=0
     )
     max_reply_points: int = option(
         3_000_000, "Most points in one reply. A point is about 50 bytes of JSON.", minimum=1
@@ -37,7 +37,7 @@ class PromqlOptions(Section):
 
     lookback: float = option(
         300.0,
-        "Seconds for which an instant selector sees a point, or twice its granularity if that is longer.",
+        "Seconds for which an instant selector sees a sample. A metric that is seldom measured shows longer.",
         minimum=0.001,
         maximum=1e9,
     )
@@ -49,17 +49,21 @@ class PromqlOptions(Section):
     max_query_depth: int = option(128, "Deepest nesting of a query.", minimum=1, maximum=200)
     max_selectors: int = option(100, "Most `match[]` parameters in a request.", minimum=1)
     max_candidates: int = option(
-        300_000,
+        3_000_000,
         "Most values on which a selector's regular expression is tried. `.*`, `.+` and plain lists are free.",
         minimum=1,
     )
     index_memory: int = option(
         4096,
-        "MiB that the index of series may take in each API process. Past it, PromQL gives 503.",
+        "MiB that the index of metrics may take in each API process. Past it, PromQL gives 503 for them.",
         minimum=1,
     )
     use_history: bool = option(
-        False,
+        True,
         "Label each sample with its resource's attributes at that time, unless a request says "
         "`use_history=false`.",
+    )
+    replica_labels: tuple[str, ...] = option(
+        ("prometheus_replica", "__replica__"),
+        "Labelled series that differ only in these labels are one, unless a request says `dedup=false`.",
     )

@@ -63,9 +63,9 @@ def roll_everything(api):
             pass
 
 
-def add_policy(api, name, definitions, methods=("mean",)):
+def add_policy(api, name, definitions, methods=("mean",), **more):
     definition = [{"granularity": seconds, "points": points} for seconds, points in definitions]
-    body = {"name": name, "definition": definition, "aggregation_methods": list(methods)}
+    body = {"name": name, "definition": definition, "aggregation_methods": list(methods), **more}
     api.ok("POST", "/v1/archive_policy", body)
 
 

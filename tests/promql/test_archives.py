@@ -1,10 +1,11 @@
-"""Which archive a selector reads."""
+"""A metric's measures, the buckets that outlive them, and the archives that a selector names."""
 
 from contextlib import closing
 
+import numpy as np
 import pytest
 
-from gnocchilite.query.promql.selection import stored
+from gnocchilite.model import policies
 from tests.harness import Api
 from tests.promql.support import add_policy, add_resource, data, graph, instant, post, roll_everything
 
@@ -13,21 +14,38 @@ START = 19_000 * DAY
 END = START + 4 * DAY
 
 
+def minutes(start, stop):
+    """Each value is the minute of the hour, so an hour's mean is 29.5."""
+    return [(t, t // 60 % 60) for t in range(start, stop, 60)]
+
+
 @pytest.fixture(scope="module")
 def api(tmp_path_factory):
-    """`level` is the minute of the hour, so an hour's mean is 29.5. Minutes are kept for a day."""
+    """Measures and minutes are kept for a day, and hours for three."""
     api = Api(tmp_path_factory.mktemp("archives"))
-    add_policy(api, "tiers", [(60, 1440), (HOUR, 24 * 30), (DAY, 365)], ["mean", "max", "min"])
+    add_policy(api, "tiers", [(60, 1440), (HOUR, 72), (DAY, 365)], ["mean", "max", "min"], raw_timespan=DAY)
     add_policy(api, "peaks", [(HOUR, 1000)], ["max", "count"])
-    minutes = range(START, END, 60)
-    measures = {"level": [(t, t // 60 % 60) for t in minutes], "uptime": [(t, t) for t in minutes]}
+    measures = {"level": minutes(START, END), "uptime": [(t, t) for t in range(START, END, 60)]}
     add_resource(api, "running", measures, "tiers")
-    add_resource(api, "stopped", {"old": [(t, t // 60 % 60) for t in minutes[:120]]}, "tiers")
-    add_resource(api, "hourly", {"peak": [(START + hour * HOUR + 5, hour) for hour in range(6)]}, "peaks")
-    add_policy(api, "sums", [(60, 60), (HOUR, 1000)], ["mean", "sum", "count", "last"])
-    add_resource(api, "sums", {"counted": [(t, t // 60 % 60) for t in (*minutes[:90], END)]}, "sums")
+    add_resource(api, "stopped", {"old": minutes(START, START + 2 * HOUR)}, "tiers")
+    seldom = [(START + hour * HOUR + 5, hour) for hour in range(6)]
+    add_resource(api, "hourly", {"peak": seldom, "often": minutes(START, START + HOUR)}, "peaks")
     yield api
     api.close()
+
+
+@pytest.fixture(scope="module")
+def inherited(tmp_path_factory):
+    """As after an import or an upgrade, the buckets have no summaries."""
+    with closing(Api(tmp_path_factory.mktemp("inherited"))) as api:
+        for name, methods in (("means", ["mean"]), ("all", ["mean", "min", "max", "sum", "count", "last"])):
+            add_policy(api, name, [(60, 1440), (HOUR, 1000)], methods, raw_timespan=0)
+            measures = {"level": minutes(START, END), "uptime": [(t, t) for t in range(START, END, 60)]}
+            add_resource(api, name, measures, name, project_id=name)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(policies, "SUMMARY_METHODS", frozenset())
+            roll_everything(api)
+        yield api
 
 
 def values(api, query, start, step, steps=3):
@@ -38,94 +56,103 @@ def warnings(api, query, time):
     return post(api, "query", query=query, time=time).json.get("warnings", [])
 
 
-def test_the_step_does_not_change_an_answer(api):
-    assert values(api, "level", END - 5 * HOUR, 60) == [0, 1, 2]
+def test_a_measure_counts_at_its_own_time(api):
     assert values(api, "level", END - 5 * HOUR + 120, HOUR) == [2] * 3
     assert values(api, "count_over_time(level[2h])", END - 5 * HOUR, HOUR) == [120] * 3
-    assert instant(api, "max_over_time(level[3h:1h])", END - 60) == [0]
-    assert warnings(api, "max_over_time(level[1d])", END - 60) == []
+    assert instant(api, "max_over_time(often[1h])", START + 1800) == [30]
+    assert graph(api, "max_over_time(peak[1h])", START, START + 2 * HOUR, HOUR) == {
+        START + HOUR: 0,
+        START + 2 * HOUR: 1,
+    }
 
 
-def test_each_step_is_read_from_the_finest_archive_that_still_has_it(api):
-    assert values(api, "level", END - DAY - 60, 60) == [29.5, 0, 1]
-    assert values(api, "level", START + 120, DAY, steps=4) == [29.5, 29.5, 29.5, 2]
-    assert values(api, "level offset 2d", END - HOUR, 60) == [29.5] * 3
-    assert instant(api, "count_over_time(level[1d])", END - 60) == [1440]
-    # No day is older than the hours, so those have everything.
-    assert instant(api, "count_over_time(level[1y])", END) == [96]
-    assert instant(api, "count_over_time(level[10y])", END) == [96]
-    [series] = data(api, "query", query="level[2h]", time=START + DAY)["result"]
-    assert series["values"] == [[START + DAY - HOUR, "29.5"], [START + DAY, "29.5"]]
+def test_a_window_over_measures_hours_and_days_counts_each_measure_once(api):
+    for function, value in (("count", 4 * 1440), ("sum", 96 * sum(range(60))), ("avg", 29.5), ("max", 59)):
+        assert instant(api, f"{function}_over_time(level[10y])", END) == [value]
+        assert warnings(api, f"{function}_over_time(level[10y])", END) == []
 
 
-@pytest.mark.parametrize(
-    ("query", "expected"),
-    [
-        ("max_over_time(level[2h])", 59),
-        ("min_over_time(level[2h])", 0),
-        ('max_over_time(level{aggregation="mean"}[2h])', 29.5),
-        ("quantile_over_time(1, level[2h])", 29.5),
-        ("sum_over_time(counted[2h])", sum(range(60)) + sum(range(30))),
-        ("count_over_time(counted[2h])", 90),
-        ("avg_over_time(counted[2h])", (sum(range(60)) + sum(range(30))) / 90),
-        ("last_over_time(counted[2h])", 29),
-    ],
-)
-def test_expired_time_is_answered_by_the_method_that_fits_with_a_warning(api, query, expected):
-    assert instant(api, query, START + 2 * HOUR) == pytest.approx([expected])
-    [warning] = warnings(api, query, START + 2 * HOUR)
-    assert "approximate" in warning
-    assert "3600 s" in warning
-
-
-def test_a_graph_of_too_many_points_is_drawn_from_a_coarser_archive(tmp_path, monkeypatch):
-    monkeypatch.setattr(stored, "_CHUNK_POINTS", 500)
-    with closing(Api(tmp_path, {"query": {"max_points": 2000}})) as api:
-        add_policy(api, "long", [(60, 10_000), (HOUR, 10_000)], ["mean"])
-        minutes = [(t, t // 60 % 60) for t in range(START, START + 10 * HOUR, 60)]
-        add_resource(api, "many", {f"level{n}": minutes for n in range(8)}, "long")
-        span = {"query": 'avg({__name__=~"level.*"})', "start": START, "end": START + 9 * HOUR}
-        reply = post(api, "query_range", **span, step=HOUR).json
-        assert {value for _, value in reply["data"]["result"][0]["values"]} == {"29.5"}
-        assert "max_points" in reply["warnings"][0]
-        assert post(api, "query_range", **span, step=600).status_code == 422
-
-
-def test_a_granularity_that_was_added_later_hides_no_history(tmp_path):
-    with closing(Api(tmp_path)) as api:
-        add_policy(api, "grown", [(HOUR, None)])
-        api.ok("PATCH", "/v1/archive_policy/grown", {"raw_timespan": 0})
-        minutes = [(t, t // 60 % 60) for t in range(START, START + 5 * HOUR, 60)]
-        metric = add_resource(api, "old", {"level": minutes}, "grown")["metrics"]["level"]
-        roll_everything(api)
-        definition = [{"granularity": 60}, {"granularity": HOUR}]
-        api.ok("PATCH", "/v1/archive_policy/grown", {"definition": definition})
-        api.backends.archive.refit_all()
-        assert values(api, "level", START + 120, HOUR, steps=5) == [29.5] * 4 + [2]
-        assert instant(api, "level", START + 1800) == [29.5]
-        assert warnings(api, "level", START + 1800)
-        # A pause within an hour is no such thing.
-        api.ok("POST", f"/v1/metric/{metric}/measures", [{"timestamp": START + 6 * HOUR + 60, "value": 7}])
-        api.drain()
-        assert instant(api, "level", START + 5 * HOUR + 1800) == []
-        assert values(api, "level", START + 5 * HOUR + 1800, 1860, steps=2) == [7]
+def test_an_expired_time_is_estimated_from_the_finest_buckets_that_are_left(api):
+    assert values(api, "level", END - DAY - HOUR + 120, HOUR) == [2] * 3
+    assert instant(api, "level", START + DAY + 1800) == [pytest.approx(sum(range(2, 59)) / 57)]
+    [warning] = warnings(api, "level", START + DAY + 1800)
+    assert "from 2022-01-09T00:01:00+00:00 to 2022-01-09T00:59:00+00:00 are estimates" in warning
+    assert "from 2022-01-08T00:01:00+00:00 to 2022-01-08T23:59:00" in warnings(api, "level", START + 1800)[0]
+    assert values(api, "rate(uptime[5m])", START + 600, 6 * HOUR + 1, steps=15) == pytest.approx([1] * 15)
 
 
 def test_retention_counts_from_each_metrics_newest_point(api):
-    assert sorted(instant(api, '{__name__=~"old|level"}', START + 600)) == [10, 29.5]
+    assert instant(api, "old", START + 600) == [10]
 
 
-def test_a_rate_over_expired_minutes_still_draws(api):
-    assert values(api, "rate(uptime[5m])", START + DAY, 600) == [1] * 3
-    assert instant(api, 'rate(uptime{granularity="1h"}[5m])', START + DAY) == []
-    assert instant(api, "increase(uptime[5m])", START + DAY) == []
+@pytest.mark.parametrize(
+    ("function", "of_all", "of_means"),
+    [
+        ("max_over_time", 59, 29.5),
+        ("min_over_time", 0, 29.5),
+        ("avg_over_time", 29.5, 29.5),
+        ("last_over_time", 59, 29.5),
+        ("sum_over_time", 2 * sum(range(60)), None),
+        ("count_over_time", 120, None),
+    ],
+)
+def test_a_bucket_without_a_summary_gives_the_method_that_fits(inherited, function, of_all, of_means):
+    for project, value in (("all", of_all), ("means", of_means)):
+        query = f'{function}(level{{project_id="{project}"}}[2h])'
+        reply = post(inherited, "query", query=query, time=START + 2 * HOUR).json
+        assert "from 2022-01-08T00:00:00+00:00 to 2022-01-08T02:00:00+00:00" in str(reply)
+        if value is None:
+            assert "how many" in reply["error"]
+        else:
+            assert [float(each["value"][1]) for each in reply["data"]["result"]] == [value]
 
 
-def test_the_look_back_follows_the_granularity(api):
+def test_buckets_without_summaries_weigh_what_they_held(inherited):
+    assert instant(inherited, 'count_over_time(level{project_id="all"}[5d])', END) == [4 * 1440]
+    assert instant(inherited, 'count_over_time(level{project_id="means"}[20h1s])', END) == [20 * 60]
+    rates = values(inherited, "sum(rate(uptime[5m]))", START + DAY, 1000, steps=20)
+    assert np.allclose(rates, 2)
+
+
+def test_no_change_of_policy_changes_an_answer(tmp_path):
+    with closing(Api(tmp_path)) as api:
+        add_policy(api, "grown", [(HOUR, None)], raw_timespan=DAY)
+        add_resource(api, "old", {"level": minutes(START, END)}, "grown")
+        roll_everything(api)
+
+        def answers():
+            queries = (
+                "level",
+                "max_over_time(level[1d])",
+                "count_over_time(level[50m])",
+                'level{aggregation="mean"}',
+            )
+            return [graph(api, query, START, END + DAY, step) for query in queries for step in (HOUR, 1234)]
+
+        before = answers()
+        definition = [{"granularity": seconds} for seconds in (60, HOUR, DAY)]
+        api.ok(
+            "PATCH", "/v1/archive_policy/grown", {"definition": definition, "aggregation_methods": ["+max"]}
+        )
+        assert answers() == before
+        roll_everything(api)
+        assert answers() == before
+
+
+def test_a_measure_shows_for_longer_only_if_measures_are_seldom(api):
     points = graph(api, "peak", START, START + 8 * HOUR, 60)
-    assert points == {t: min((t - START) // HOUR, 5) for t in range(START, START + 7 * HOUR, 60)}
-    assert instant(api, "level", END + 239) == [59]
-    assert instant(api, "level", END + 240) == []
+    assert points == {
+        t: min((t - START - 5) // HOUR, 5) for t in range(START + 60, START + 7 * HOUR + 60, 60)
+    }
+    for name, last in (("level", END - 60), ("often", START + HOUR - 60)):
+        assert instant(api, name, last + 299) == [59]
+        assert instant(api, name, last + 300) == []
+
+
+def test_a_named_method_falls_back_on_coarser_buckets(api):
+    assert values(api, 'level{aggregation="max"}', END - DAY - 1800, 1800) == [59, 0, 30]
+    assert warnings(api, 'level{aggregation="max"}', END - DAY - 1800)
+    assert instant(api, 'level{aggregation="max", granularity="1m"}', END - DAY - 1800) == []
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import contextlib
 
-from gnocchilite.query.promql.index.table import SeriesTable
 from tests.harness import Api
 from tests.promql.support import API, add_policy, add_resource, data, instant, named, post, write
 
@@ -15,7 +14,7 @@ def pods(api, numbers, time_s, name="cpu", user="admin"):
 
 
 def test_they_count_towards_no_limit(tmp_path):
-    limits = {"query": {"max_series": 10, "max_points": 5000}, "promql": {"max_candidates": 10}}
+    limits = {"query": {"max_series": 10, "max_points": 5000}}
     with contextlib.closing(Api(tmp_path, limits)) as api:
         pods(api, range(5), NOW)
         pods(api, range(5, 300), NOW - 600)
@@ -26,26 +25,14 @@ def test_they_count_towards_no_limit(tmp_path):
         assert "max_series" in post(api, "query", query="cpu", time=NOW - 600).json["error"]
 
 
-def test_a_repeated_query_does_not_meet_them(api, monkeypatch):
-    pods(api, range(2000), NOW - DAY)
-    pods(api, range(2000, 2003), NOW)
-    assert instant(api, 'count(cpu{pod!="x"})', NOW) == [3]
-    sifted, sift = [], SeriesTable.pair_in_each
-    monkeypatch.setattr(
-        SeriesTable, "pair_in_each", lambda *given: sifted.append(len(given[1].rows)) or sift(*given)
-    )
-    pods(api, [7, 5000], NOW)  # one comes back, and one is new
-    assert instant(api, 'count(cpu{pod!="x"})', NOW + 1) == [5]
-    assert max(sifted) == 2
-
-
-def test_one_with_coarse_buckets_lives_as_long_as_they_show(tmp_path):
+def test_a_metric_counts_only_from_its_first_measure_until_its_last_no_longer_shows(tmp_path):
     with contextlib.closing(Api(tmp_path, {"query": {"max_series": 1}})) as api:
         add_policy(api, "daily", [(DAY, 100_000)])
         add_resource(api, "old", {"size": [(NOW - 10 * DAY, 1)]}, "daily")
-        add_resource(api, "new", {"size": [(NOW + DAY - 1, 2)]}, "daily")
+        add_resource(api, "new", {"size": [(NOW, 2)]}, "daily")
         for time_s, values in ((NOW - 1, []), (NOW, [2]), (NOW + 2 * DAY - 1, [2]), (NOW + 2 * DAY, [])):
             assert instant(api, "size", time_s) == values
+        assert data(api, "label/original_resource_id/values", start=NOW - DAY) == ["new"]
 
 
 def test_a_listing_without_a_period_has_metrics_without_data(api):
@@ -90,18 +77,3 @@ def test_an_index_over_its_memory_refuses_until_series_are_deleted(tmp_path, mon
         assert (reply.status_code, "index_memory" in reply.text) == (503, True)
         api.ok("DELETE", "/v1/resource/prometheus_labels", {"=": {"labels.kind": "junk"}})
         assert instant(api, "count(cpu)", NOW) == [3]
-
-
-def test_history_that_does_not_fit_stops_only_the_queries_that_ask_for_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("gnocchilite.query.promql.index.index._REST", 10**6)
-    with contextlib.closing(Api(tmp_path, {"promql": {"index_memory": 1}})) as api:
-        pods(api, range(3), NOW)
-        names = [f"a{number}" for number in range(100)]
-        attributes = {name: {"type": "string", "required": False} for name in names}
-        api.ok("POST", "/v1/resource_type", {"name": "wide", "attributes": attributes})
-        api.ok("POST", "/v1/resource/wide", {"id": "busy"}, "ada")
-        for revision in range(40):
-            api.ok("PATCH", "/v1/resource/wide/busy", dict.fromkeys(names, f"{revision:250}"), "ada")
-        for _ in range(2):
-            assert post(api, "query", "ada", query="cpu", use_history="true").status_code == 503
-            assert instant(api, "count(cpu)", NOW) == [3]

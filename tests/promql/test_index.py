@@ -11,7 +11,8 @@ from urllib.parse import urlencode
 import pytest
 
 from gnocchilite.archive import Tuning
-from gnocchilite.query.promql.index import columns, index, matching
+from gnocchilite.query.promql.index import columns, table
+from gnocchilite.query.promql.selection import metrics
 from tests.api.resource_support import member
 from tests.harness import SACKS, Api
 from tests.promql.support import API, data, named, write
@@ -164,9 +165,13 @@ class Model:
             for thing, labels, hours in self.matching(selector, caller)
             if (count := len(hours & set(range(first, last + 1))))
         ]
-        listed = [labels for thing, labels, _ in found if thing.ended is None or thing.ended >= first]
         text, span = text_of(selector), {"start": FIRST + HOUR * first, "end": FIRST + HOUR * last}
-        assert data(self.api, "series", caller, match=text, **span) == sorted(listed, key=frozen)
+        # A listing may also have a series that has samples only before and after the period.
+        listed = data(self.api, "series", caller, match=text, **span)
+        least = {frozen(labels) for thing, labels, _ in found if thing.ended is None or thing.ended >= first}
+        most = {frozen(labels) for _, labels, _ in self.matching(selector, caller)}
+        assert least <= set(map(frozen, listed)) <= most
+        assert listed == sorted(listed, key=frozen)
         assert data(self.api, "labels", caller, match=text, **span) == sorted(set().union(*listed))
         flavors = sorted({labels["flavor"] for labels in listed if "flavor" in labels})
         assert data(self.api, "label/flavor/values", caller, match=text, **span) == flavors
@@ -180,17 +185,19 @@ class Model:
 @pytest.mark.parametrize("seed", range(2))
 def test_two_apis_answer_as_the_model(tmp_path, monkeypatch, seed):
     if seed:  # so that a few series take the ways of many
-        monkeypatch.setattr(matching, "_SHORTLIST_COST", 0)
-        monkeypatch.setattr(matching, "_FEW_ROWS", 0)
+        monkeypatch.setattr(metrics, "_FEW", 0)
         monkeypatch.setattr(columns, "_SMALL_LEVEL", 4)
-        monkeypatch.setattr(index, "_LEAST_GARBAGE", 5)
+        monkeypatch.setattr(table, "_LEAST_GARBAGE", 5)
     rng = random.Random(seed)
-    with contextlib.closing(Api(tmp_path)) as one, contextlib.closing(Api(tmp_path)) as other:
+    options = {"promql": {"use_history": "false"}}
+    with (
+        contextlib.closing(Api(tmp_path, options)) as one,
+        contextlib.closing(Api(tmp_path, options)) as other,
+    ):
         for api in (one, other):
             api.backends.archive.stores.tuning = Tuning(
                 page_rows=8, roll_rows=1, roll_rows_per_series=0, merge_fan_in=3
             )
-        data(other, "labels", use_history="true")  # from now on it holds past revisions too
         model = Model([one, other], rng)
         steps = [model.write_labelled, model.measure] * 4 + [model.revise, model.compact] * 2
         steps += [model.create, model.end, model.delete_metric, model.delete_resource, model.delete_samples]

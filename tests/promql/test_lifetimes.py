@@ -6,6 +6,8 @@ from collections import Counter
 
 import pytest
 
+from gnocchilite.query.promql.index import table
+from gnocchilite.query.promql.index.index import MetricIndex
 from tests.api.resource_support import member
 from tests.harness import Api
 from tests.promql.support import add_policy, add_resource, data, graph, instant, post
@@ -61,31 +63,31 @@ def test_a_moved_server_is_counted_once_at_each_step(cloud):
     move(cloud, path, "q", 1.5)
     move(cloud, path, "p", 4)
     span = {"start": START, "end": START + 5 * HOUR, "step": HOUR // 2}
-    result = data(cloud, "query_range", query="vcpus", use_history="true", **span)["result"]
+    result = data(cloud, "query_range", query="vcpus", **span)["result"]
     hours = {
         each["metric"]["project_id"]: [(at - START) / HOUR for at, _ in each["values"]] for each in result
     }
     assert hours == {"p": [0, 0.5, 1, 1.5, 4, 4.5, 5], "q": [2, 2.5, 3, 3.5]}
-    assert by_project(cloud, 'vcpus{project_id="p"}', 2, use_history="true") == {}
-    assert by_project(cloud, 'vcpus{project_id="q"}', 2) == {}
+    assert by_project(cloud, 'vcpus{project_id="p"}', 2) == {}
+    assert by_project(cloud, 'vcpus{project_id="q"}', 2, use_history="false") == {}
 
 
 def test_access_and_listings_follow_the_history(cloud):
     move(cloud, server(cloud, "moved", range(48)), "q", 12)
-    query, history = "sum_over_time(vcpus[3d])", {"use_history": "true"}
+    query = "sum_over_time(vcpus[3d])"
     for project, then, now in (("p", {"p": 12}, {}), ("q", {"q": 36}, {"q": 48}), ("e", {}, {})):
-        assert by_project(cloud, query, 48, member("ann", project), **history) == then
-        assert by_project(cloud, query, 48, member("ann", project)) == now
+        assert by_project(cloud, query, 48, member("ann", project)) == then
+        assert by_project(cloud, query, 48, member("ann", project), use_history="false") == now
     for hour, projects in ((0, ["p", "q"]), (20, ["q"])):
-        assert data(cloud, "label/project_id/values", start=START + HOUR * hour, **history) == projects
+        assert data(cloud, "label/project_id/values", start=START + HOUR * hour) == projects
 
 
 def test_the_option_is_the_default_of_the_parameter(tmp_path):
-    with contextlib.closing(Api(tmp_path, {"promql": {"use_history": "true"}})) as api:
+    with contextlib.closing(Api(tmp_path, {"promql": {"use_history": "false"}})) as api:
         add_policy(api, "hourly", [(HOUR, 10**6)])
         move(api, server(api, "moved", range(4)), "q", 1)
-        assert by_project(api, "sum_over_time(vcpus[1d])", 4) == {"p": 1, "q": 3}
-        assert by_project(api, "sum_over_time(vcpus[1d])", 4, use_history="false") == {"q": 4}
+        assert by_project(api, "sum_over_time(vcpus[1d])", 4, use_history="true") == {"p": 1, "q": 3}
+        assert by_project(api, "sum_over_time(vcpus[1d])", 4) == {"q": 4}
         assert "use_history" in post(api, "query", query="vcpus", use_history="maybe").json["error"]
 
 
@@ -97,7 +99,7 @@ def test_bills_equal_a_count_by_hand(cloud):
         for half_hour in sorted(rng.sample(range(1, 96), rng.randrange(4))):
             moves[half_hour / 2] = rng.choice(sorted(set("pqr") - {moves[max(moves)]}))
             move(cloud, path, moves[half_hour / 2], half_hour / 2)
-            by_project(cloud, "sum by (project_id) (vcpus)", 0, use_history="true")  # the index follows
+            by_project(cloud, "sum by (project_id) (vcpus)", 0)  # the index follows
         charges += [(hour, moves[max(at for at in moves if at <= hour)], number + 1) for hour in hours]
     for end, length in ((48, 49), (30, 7), (5, 2)):
         bills = Counter()
@@ -106,4 +108,62 @@ def test_bills_equal_a_count_by_hand(cloud):
         for matchers, projects in (("", "pqr"), ('project_id="q"', "q"), ('project_id!="q"', "pr")):
             query = f"sum by (project_id) (sum_over_time(vcpus{{{matchers}}}[{length}h]))"
             expected = {project: bills[project] for project in projects if bills[project]}
-            assert by_project(cloud, query, end, use_history="true") == expected
+            assert by_project(cloud, query, end) == expected
+
+
+def counter(api, name, changes, policy="hourly"):
+    """It gains 1 a second, and is polled every 5 minutes for 4 hours. `changes` has a user by the hour."""
+    points = [(START + at, 10**6 + at) for at in range(10, 4 * HOUR, 300)]
+    made = add_resource(api, name, {"cpu": points}, policy, user=AGENT, user_id="a", started_at=START)
+    for hour, user in changes.items():
+        change = {"user_id": user, "revision_start": START + HOUR * hour}
+        api.ok("PATCH", f"/v1/resource/generic/{made['id']}", change, AGENT)
+
+
+@pytest.mark.parametrize(
+    "changes", [{2: "b"}, {1.5: "b", 2: "a"}, {2: "b", 2.05: "a"}, {2.01: "b", 2.02: "a"}, {2: "b", 2.1: "c"}]
+)
+def test_the_revisions_share_a_rate_without_gap_or_spike(cloud, changes):
+    counter(cloud, "busy", changes)
+    steps = range(START + HOUR + 100, START + 4 * HOUR - 600, 170)
+    for query, value in (
+        ("rate(cpu[10m])", 1),
+        ("rate(cpu[17m])", 1),
+        ("increase(cpu[1h])", HOUR),
+        ("delta(cpu[1h])", HOUR),
+        ("irate(cpu[1h])", 1),
+    ):
+        drawn = graph(cloud, f"sum({query})", steps[0], steps[-1], steps.step)
+        assert drawn == pytest.approx(dict.fromkeys(steps, value)), query
+
+
+def test_each_revision_gets_what_the_counter_gained_in_its_time(cloud):
+    counter(cloud, "busy", {1: "b", 2: "a"})
+    result = data(cloud, "query", query="increase(cpu[3h])", time=START + 3 * HOUR + 10)["result"]
+    gains = {each["metric"]["user_id"]: float(each["value"][1]) for each in result}
+    assert gains == pytest.approx({"a": 2 * HOUR, "b": HOUR})
+
+
+@pytest.mark.parametrize("query", ["max_over_time(load[9d])", 'max_over_time(load{aggregation="max"}[9d])'])
+def test_no_project_sees_another_s_part_of_a_bucket(api, query):
+    add_policy(api, "daily", [(24 * HOUR, 400)], ["mean", "max"], raw_timespan=0)
+    first, moved = START + 8 * HOUR, 8 + 3 * 24 + 20  # a midnight, and 20:00 three days later
+    peaks = {moved - 9: 77, moved + 1: 99}
+    points = [(START + HOUR * hour + 9, peaks.get(hour, 1)) for hour in range(8, 8 + 7 * 24)]
+    made = add_resource(api, "vm", {"load": points}, "daily", user=AGENT, project_id="p", started_at=first)
+    move(api, f"/v1/resource/generic/{made['id']}", "q", moved)
+    for project in "pq":
+        reply = post(api, "query", member("ann", project), query=query, time=first + 7 * 24 * HOUR).json
+        assert [each["value"][1] for each in reply["data"]["result"]] == ["1"]
+        assert "1970-02-15T" in reply["warnings"][0]
+    assert by_project(api, "count_over_time(load[9d])", 8 + 7 * 24) == {"p": 3 * 24 + 20, "q": 3 * 24 + 4}
+
+
+def test_the_index_does_not_grow_with_the_square_of_the_revisions(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "_LEAST_GARBAGE", 0)
+    with contextlib.closing(Api(tmp_path)) as api:
+        add_policy(api, "hourly", [(HOUR, 10**6)])
+        path, index = server(api, "restless", range(40)), MetricIndex(api.backends.indexer, 2**30)
+        for hour in range(1, 40):
+            move(api, path, f"project-{hour}", hour)
+            assert len(index.view().table.label_sets) <= 4 * (hour + 1)

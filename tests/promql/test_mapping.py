@@ -140,11 +140,11 @@ def test_twins_are_told_apart(api):
         write(api, [(named("up", metric_id="mine"), [(6000, value)])], user)
     assert data(api, "series", "bob", match="up") == [named("up", metric_id="mine")]
     assert instant(api, "up", 6000, user="bob") == [2]
-    assert sorted(instant(api, 'up{exported_metric_id="mine"}', 6000)) == [1, 2]
+    assert sorted(instant(api, "up", 6000)) == [1, 2]
 
 
 def test_listings_leave_out_what_ended_before_their_start(api):
-    add_resource(api, ONE, {"gone": POINT}, project_id="p", started_at=5000)
+    add_resource(api, ONE, {"gone": [(6000, 1), (8000, 1)]}, project_id="p", started_at=5000)
     api.ok("PATCH", f"/v1/resource/generic/{ONE}", {"ended_at": 7000})
     for start, count in ((6500, 1), (7500, 0)):
         assert len(data(api, "series", match="gone", start=start)) == count
@@ -223,6 +223,7 @@ def test_labels_follow_their_type(api, monkeypatch):
         add_resource(api, ONE, {"load": POINT}, kind="vm", flavor="small")
         return read()
 
+    add_resource(api, TWO, {"other": POINT})
     monkeypatch.setattr(bulk, "resource_pages", after_a_rival)  # the type is made while the index loads
     assert data(api, "label/flavor/values") == data(api, "label/flavor/values") == ["small"]
     patch = [{"op": "remove", "path": "/attributes/flavor"}]

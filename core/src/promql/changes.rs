@@ -55,9 +55,12 @@ impl Resets {
                 .iter()
                 .zip(values.iter().skip(1))
                 .fold(false, |found, (before, now)| found | (now < before));
-        let has_lost =
-            |&row: &usize| known_loss(series, row).map_or_else(|| is_reset(series, row), |lost| lost != 0.0);
-        let candidates = if may_have_any && change != Change::Delta { 1..values.len() } else { 0..0 };
+        let is_counter = change != Change::Delta;
+        let has_lost = |&row: &usize| {
+            known_loss(series, row).map_or_else(|| is_counter && is_reset(series, row), |lost| lost != 0.0)
+        };
+        let candidates =
+            if may_have_any && (is_counter || series.lost.is_some()) { 1..values.len() } else { 0..0 };
         Self { rows: candidates.filter(has_lost).collect(), inside: 0..0 }
     }
 

@@ -23,6 +23,22 @@ impl PyLabelSets {
     }
 
     #[staticmethod]
+    fn of_pairs(
+        pairs: Vec<(String, String)>,
+        numbers: PyReadonlyArray1<i64>,
+        counts: PyReadonlyArray1<i64>,
+    ) -> PyResult<Self> {
+        let (mut all, mut numbers) = (LabelSets::default(), places(&numbers, pairs.len())?.into_iter());
+        for &count in counts.as_array() {
+            let mut set: Vec<_> =
+                numbers.by_ref().take(count as usize).map(|number| &pairs[number]).collect();
+            set.sort_unstable();
+            all.push_pairs(set.into_iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        }
+        Ok(Self(all))
+    }
+
+    #[staticmethod]
     fn concatenate(pieces: Vec<PyRef<Self>>) -> Self {
         Self(pieces.iter().flat_map(|piece| piece.0.iter()).collect())
     }
@@ -59,6 +75,14 @@ impl PyLabelSets {
 
     fn with_label(&self, py: Python, name: &str, value: &str) -> Self {
         Self(py.detach(|| self.0.with_label(name, value)))
+    }
+
+    fn without_pair(&self, py: Python, name: &str, value: &str) -> Self {
+        Self(py.detach(|| self.0.without_pair(name, value)))
+    }
+
+    fn has_any(&self, names: Vec<String>) -> bool {
+        names.iter().any(|name| self.0.has_label(name))
     }
 
     fn json(&self, py: Python) -> Vec<u8> {

@@ -10,6 +10,7 @@ mod metrics;
 mod pages;
 mod points_json;
 mod promql;
+mod replicas;
 mod samples;
 
 use pyo3::exceptions::PyRuntimeError;
@@ -55,6 +56,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     pages::register(module)?;
     promql::register(module)?;
     points_json::register(module)?;
+    replicas::register(module)?;
     samples::register(module)?;
     Ok(())
 }

@@ -1,6 +1,7 @@
 """Prometheus's HTTP API under /prometheus, for Grafana's built-in data source and for remote write."""
 
 import threading
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,11 @@ from gnocchilite.api.http.requests import form_and_query
 from gnocchilite.config.query import PromqlOptions, QueryOptions
 from gnocchilite.memory import MIB
 from gnocchilite.model.resource_types import GENERIC
+from gnocchilite.model.time import format_timestamp
 from gnocchilite.query.limits import ExecutionFailed, TimedOut
 
 if TYPE_CHECKING:
-    from gnocchilite.query.promql.index.index import SeriesIndex
+    from gnocchilite.query.promql.index.index import MetricIndex
     from gnocchilite.query.promql.service import Service
 
 PREFIX = "/prometheus/api/v1"
@@ -68,6 +70,19 @@ class Exemplars(Constant):
     on_post = Constant.on_get
 
 
+class RuntimeInfo(Enveloped):
+    """Watcher asks for it to learn whether we are up. It has only the fields that apply to us."""
+
+    def __init__(self) -> None:
+        self._started = format_timestamp(time.time_ns())
+
+    def on_get(self, req: falcon.Request, resp: falcon.Response) -> None:
+        times = {"startTime": self._started, "lastConfigTime": self._started}
+        self.send(
+            resp, {**times, "serverTime": format_timestamp(time.time_ns()), "reloadConfigSuccess": True}
+        )
+
+
 class Services:
     """Makes each request's `Service`.
 
@@ -77,17 +92,17 @@ class Services:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._options, self._limits = context.config.get(PromqlOptions), context.config.get(QueryOptions)
-        self._index: SeriesIndex | None = None
+        self._index: MetricIndex | None = None
         self._lock = threading.Lock()
 
     def for_request(self, req: falcon.Request) -> "Service":
-        from gnocchilite.query.promql.index.index import SeriesIndex
+        from gnocchilite.query.promql.index.index import MetricIndex
         from gnocchilite.query.promql.parameters import Parameters
         from gnocchilite.query.promql.service import Service
 
         backends, access = self._context.backends, self._context.access
         with self._lock:
-            self._index = self._index or SeriesIndex(backends, self._options.index_memory * MIB)
+            self._index = self._index or MetricIndex(backends.indexer, self._options.index_memory * MIB)
         parameters = Parameters(form_and_query(req), self._options)
         return Service(backends, self._index, access, req.context.caller, parameters, self._limits)
 
@@ -148,9 +163,13 @@ def add_routes(app: App, context: Context) -> None:
         "metadata": Lookup(services, "metadata"),
         "admin/tsdb/delete_series": DeleteSeries(services),
         "status/buildinfo": Constant(_BUILD_INFO),
+        "status/runtimeinfo": RuntimeInfo(),
+        "targets": Lookup(services, "targets"),
         "status/tsdb": Cardinality(context),
         "rules": Constant({"groups": []}),
         "query_exemplars": Exemplars([]),
     }
     for path, resource in routes.items():
         app.add_route(f"{PREFIX}/{path}", resource)
+    # `prometheus-api-client` tests its connection by asking for the page at the root.
+    app.add_route("/prometheus", routes["status/buildinfo"])

@@ -60,6 +60,13 @@ class Bulk:
     def metrics(self, keys: Collection[int]) -> MetricColumns:
         return MetricColumns._make(self._columns(_METRICS.where(among(metrics.c.metric_key, keys))))
 
+    def names(self, keys: Collection[int] | None = None) -> Sequence[str]:
+        """The distinct names of these metrics, or of all."""
+        statement = select(metrics.c.name).where(metrics.c.name.is_not(None)).distinct()
+        return self._columns(
+            statement if keys is None else statement.where(among(metrics.c.metric_key, keys))
+        )[0]
+
     def resources(self, ids: Collection[str]) -> list[ResourceRow]:
         return list(map(ResourceRow, *self._columns(_RESOURCES.where(among(resources.c.id, ids)))))
 

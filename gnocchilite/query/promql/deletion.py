@@ -6,11 +6,10 @@ import numpy as np
 
 from gnocchilite.backends import Backends
 from gnocchilite.model.access import AccessRules, Caller
-from gnocchilite.model.errors import Invalid
 from gnocchilite.model.matchers import Matcher
 from gnocchilite.model.metrics import Metric
-from gnocchilite.query.promql.index.time_range import TimeRange
-from gnocchilite.query.promql.selection.finder import SeriesFinder
+from gnocchilite.query.promql.selection.source import StoredSeries
+from gnocchilite.query.promql.selection.stores import Period
 from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints
 
 _METRICS_AT_ONCE = 2000
@@ -25,19 +24,20 @@ class Deletion:
         access.enforce_on_any(caller, "replace measures")
 
     def run(
-        self, finder: SeriesFinder, selectors: Sequence[Sequence[Matcher]], period: TimeRange | None
+        self, source: StoredSeries, selectors: Sequence[Sequence[Matcher]], period: Period | None
     ) -> None:
         """Without a period, labelled series go altogether, and no longer count towards a quota."""
-        if period and period.end_ms < period.start_ms:
-            raise Invalid('invalid parameter "end": end timestamp must not be before start time')
+        if not (finder := source.metrics(())):
+            return
         rows = np.unique(np.concatenate([NO_INTS, *(finder.whole_metrics(each) for each in selectors)]))
         table = finder.table
+        rows = table.keys.last_rows(rows)
         goes = table.label_sets.is_labelled[table.sets[rows]] & (period is None)
         emptied, removed = table.keys[rows[~goes]], table.keys[rows[goes]]
         for rule, keys in (("replace measures", table.keys[rows]), ("delete metric", removed)):
             for metrics in self._metrics(keys):
                 self._access.enforce_on_metrics(self._caller, rule, metrics)
-        start_ns, stop_ns = period.bounds_ns() if period else (0, MAX_TIME_NS)
+        start_ns, stop_ns = period or (0, MAX_TIME_NS)
         if len(emptied) and start_ns < stop_ns:
             self._archive.delete_range(emptied, start_ns, stop_ns)
         for metrics in self._metrics(removed):

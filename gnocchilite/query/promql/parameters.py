@@ -12,10 +12,11 @@ from gnocchilite.model.errors import Invalid
 from gnocchilite.model.matchers import Matcher, PatternAllowance, parse_selector
 from gnocchilite.model.promql_tokens import parse_duration_ms
 from gnocchilite.model.text import shown
+from gnocchilite.model.time import MILLISECOND_NS
 from gnocchilite.query.limits import own_limits
-from gnocchilite.query.promql.index.time_range import TimeRange
 from gnocchilite.query.promql.language import tree
 from gnocchilite.query.promql.language.parsing import FURTHEST_MS, bounded_tokens, parse_query
+from gnocchilite.query.promql.selection.stores import Period
 from gnocchilite.query.promql.values import Grid
 
 T = TypeVar("T")
@@ -127,14 +128,20 @@ class Parameters:
             )
         return Grid(start_ms, step_ms, intervals + 1)
 
-    def period(self) -> TimeRange | None:
-        """None if it has neither end."""
+    def period(self) -> Period | None:
+        """None if it has neither end. `end` includes all of its millisecond."""
         if not self.text("start") and not self.text("end"):
             return None
-        return TimeRange(self._optional("start", _time_ms, 0), self._optional("end", _time_ms, FURTHEST_MS))
+        start_ms = self._optional("start", _time_ms, -FURTHEST_MS)
+        if (end_ms := self._optional("end", _time_ms, FURTHEST_MS)) < start_ms:
+            raise Invalid('invalid parameter "end": end timestamp must not be before start time')
+        return Period.between(start_ms * MILLISECOND_NS, (end_ms + 1) * MILLISECOND_NS)
 
     def use_history(self) -> bool:
         return bool(self._optional("use_history", _flag, self.options.use_history))
+
+    def replica_labels(self) -> Sequence[str]:
+        return self.options.replica_labels if self._optional("dedup", _flag, True) else ()
 
     def limit(self) -> int | None:
         return self._optional("limit", _limit, 0) or None

@@ -4,8 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
+
+from gnocchilite._core import LabelSets
 from gnocchilite.backends import Backends
 from gnocchilite.config.query import QueryOptions
 from gnocchilite.model.access import AccessRules, Caller
@@ -14,16 +17,17 @@ from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.query.limits import ExecutionFailed, QueryBudget
 from gnocchilite.query.promql.deletion import Deletion
 from gnocchilite.query.promql.evaluation.evaluator import Evaluator
-from gnocchilite.query.promql.index.index import SeriesIndex
-from gnocchilite.query.promql.index.matching import Matching
-from gnocchilite.query.promql.index.time_range import TimeRange
+from gnocchilite.query.promql.index.index import MetricIndex
 from gnocchilite.query.promql.index.viewer import Viewer
 from gnocchilite.query.promql.parameters import Parameters
 from gnocchilite.query.promql.rendering import render
-from gnocchilite.query.promql.selection.finder import SeriesFinder
-from gnocchilite.query.promql.selection.listing import Listing, Matchers
-from gnocchilite.query.promql.selection.stored import StoredSeries
-from gnocchilite.query.promql.values import Grid, Labels, label_order
+from gnocchilite.query.promql.selection.source import Matchers, StoredSeries
+from gnocchilite.query.promql.selection.stores import Period
+from gnocchilite.query.promql.targets import active_targets
+from gnocchilite.query.promql.values import Grid
+from gnocchilite.series.points import Ints
+
+Listed = TypeVar("Listed", list[str], Ints)
 
 # How Grafana writes a label name that is not an identifier into a path: U__a_2e_b is "a.b".
 _ESCAPED_NAME = "U__"
@@ -45,7 +49,7 @@ class Service:
     def __init__(
         self,
         backends: Backends,
-        index: SeriesIndex,
+        index: MetricIndex,
         access: AccessRules,
         caller: Caller,
         parameters: Parameters,
@@ -67,24 +71,34 @@ class Service:
     def query_range(self) -> dict[str, Any]:
         return self._evaluate(self._parameters.range())
 
-    def series(self) -> list[Labels]:
-        selectors, listing = self._required_selectors(), self._listing(self._parameters.period())
+    def series(self) -> msgspec.Raw:
+        selectors, period, limit = (
+            self._required_selectors(),
+            self._parameters.period(),
+            self._parameters.limit(),
+        )
+        source, found = self.source(), LabelSets([])
         with _executing():
-            distinct = sorted({tuple(label_order(labels)) for labels in listing.series(selectors)})
-        return list(map(dict, self._limited(distinct)))
+            for matchers in selectors:
+                more = source.series(matchers, period, limit and limit + 1)
+                found, _ = LabelSets.concatenate([found, more]).distinct()
+                if limit and len(found) > limit:
+                    break
+                self._budget.allow_series(len(found))
+        return msgspec.Raw(found.take(self._limited(found.sorted_rows())).json())
 
     def labels(self) -> list[str]:
-        return self._listed(Listing.label_names)
+        return self._listed(StoredSeries.label_names)
 
     def label_values(self, label_name: str) -> list[str]:
         if label_name.startswith(_ESCAPED_NAME):
             escaped = label_name.removeprefix(_ESCAPED_NAME)
             label_name = _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1] or "5f", 16)), escaped)
-        return self._listed(partial(Listing.label_values, label=label_name))
+        return self._listed(partial(StoredSeries.label_values, label=label_name))
 
     def metadata(self) -> dict[str, list[dict[str, str]]]:
         """What agents have said of each name. Any other name has only its units."""
-        wanted, units = self._parameters.text("metric"), self._listing(None).units()
+        wanted, units = self._parameters.text("metric"), self.source().units()
         found = {
             name: [{"type": "unknown", "help": "", "unit": unit} for unit in sorted(units[name])]
             for name in units
@@ -98,41 +112,48 @@ class Service:
     def delete_series(self) -> None:
         """By the labels that the series have now, whatever `use_history` says."""
         deletion, selectors = Deletion(self._backends, self._access, self._caller), self._required_selectors()
-        deletion.run(self._finder(with_history=False), selectors, self._parameters.period())
+        deletion.run(self.source(with_history=False), selectors, self._parameters.period())
+
+    def targets(self) -> dict[str, Any]:
+        parameters, active = self._parameters, []
+        if parameters.text("state").lower() in ("", "any", "active"):
+            source, lookback_ms = self.source(), parameters.lookback_ms()
+            with _executing():
+                active = active_targets(source, lookback_ms, parameters.text("scrapePool"))
+        return {"activeTargets": active, "droppedTargets": []}
+
+    def source(self, *, with_history: bool = True) -> StoredSeries:
+        """The series that the caller may see. They have history if the request asks for it too."""
+        parameters = self._parameters
+        with_history = with_history and parameters.use_history()
+        return StoredSeries(
+            self._backends, self._index, self._viewer, parameters, self._budget, with_history=with_history
+        )
 
     def _required_selectors(self) -> Sequence[Matchers]:
         if not (selectors := self._parameters.selectors()):
             raise Invalid("no match[] parameter provided")
         return selectors
 
-    def _finder(self, *, with_history: bool) -> SeriesFinder:
-        view, max_tries = self._index.view(with_history=with_history), self._parameters.options.max_candidates
-        matching = Matching(view, self._viewer, self._budget, max_tries, with_history=with_history)
-        return SeriesFinder(self._backends.indexer, matching, self._budget)
-
-    def _listing(self, period: TimeRange | None) -> Listing:
-        return Listing(self._finder(with_history=self._parameters.use_history()), period, self._budget)
-
-    def _listed(self, texts_of: Callable[[Listing, Matchers], set[str]]) -> list[str]:
+    def _listed(self, texts_of: Callable[[StoredSeries, Matchers, Period | None], set[str]]) -> list[str]:
         selectors = self._parameters.selectors() or [()]
-        listing = self._listing(self._parameters.period())
+        source, period = self.source(), self._parameters.period()
         with _executing():
-            texts: set[str] = set().union(*(texts_of(listing, matchers) for matchers in selectors))
+            texts: set[str] = set().union(*(texts_of(source, matchers, period) for matchers in selectors))
         return self._limited(sorted(texts))
 
     def _evaluate(self, grid: Grid) -> dict[str, Any]:
         parameters = self._parameters
         node, limit, lookback_ms = parameters.query(grid), parameters.limit(), parameters.lookback_ms()
-        finder = self._finder(with_history=parameters.use_history())
-        source = StoredSeries(finder, self._backends.archive, self._budget)
+        source = self.source()
         with _executing():
             evaluator = Evaluator(source, grid, lookback_ms, self._budget)
             kind, rendered, self.truncated = render(evaluator.run(node), grid, limit, self._budget)
-        self.warnings = sorted(source.warnings) + evaluator.warnings
+        self.warnings = source.estimates.warnings + evaluator.warnings
         stats = {"stats": self._budget.stats()} if parameters.text("stats") else {}
         return {"resultType": kind, "result": rendered, **stats}
 
-    def _limited(self, entries: list[Any]) -> list[Any]:
+    def _limited(self, entries: Listed) -> Listed:
         kept = entries[: self._parameters.limit()]
         self.truncated = len(kept) < len(entries)
         return kept

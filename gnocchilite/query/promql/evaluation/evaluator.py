@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from gnocchilite._core import Evaluation, LabelSets, Vector
 from gnocchilite.model.labelled import NAME
 from gnocchilite.query.limits import QueryBudget
 from gnocchilite.query.promql.evaluation import info
-from gnocchilite.query.promql.evaluation.shim import Adapted
 from gnocchilite.query.promql.language import tree
 from gnocchilite.query.promql.language.signatures import CALENDAR, RANGE_FUNCTIONS
 from gnocchilite.query.promql.samples import INSTANT, RAW, SamplePart, SampleRequest, Samples, Source
@@ -30,8 +29,8 @@ _LOOKING_BACK = (_LOOK_BACK, "timestamp", "info")
 class Evaluator:
     """Serves one query. The parser has checked the types of operands."""
 
-    def __init__(self, source: Any, grid: Grid, lookback_ms: int, budget: QueryBudget) -> None:
-        self._source: Source = Adapted(source) if hasattr(source, "_finder") else source
+    def __init__(self, source: Source, grid: Grid, lookback_ms: int, budget: QueryBudget) -> None:
+        self._source = source
         self._query_grid, self._lookback_ms, self._budget = grid, lookback_ms, budget
         self._core = Evaluation(budget.check_work)
 

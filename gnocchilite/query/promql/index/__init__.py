@@ -1,1 +1,1 @@
-"""Every series of the installation in memory, by its labels. See docs/architecture.md."""
+"""Gnocchi's metrics in memory, by the labels of their resources. See docs/architecture.md."""

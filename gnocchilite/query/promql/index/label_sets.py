@@ -1,16 +1,17 @@
 """The labels of resources, but for the name. A set never changes: a changed resource gets a new one."""
 
 from collections.abc import Sequence
-from itertools import chain, pairwise
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from gnocchilite._core import LabelSets
 from gnocchilite.query.promql.index.columns import Column, Postings, Symbols, distinct
-from gnocchilite.query.promql.values import Labels
+from gnocchilite.query.promql.index.naming import Labels
 from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints
-from gnocchilite.series.runs import run_rows
+from gnocchilite.series.runs import rank, run_rows
 
 NO_PAIR = 0  # stands for a label that is missing
 
@@ -35,7 +36,7 @@ class LabelSet(msgspec.Struct, gc=False):
     until_ns: int = MAX_TIME_NS  # when the next revision began
 
 
-class LabelSets:
+class ResourceLabels:
     """Numbered as they come. A resource's past revisions, oldest first, lie just before its current one."""
 
     def __init__(self) -> None:
@@ -49,6 +50,7 @@ class LabelSets:
         self.owner, self.is_labelled = Column(np.int32), Column(bool)
         self.ended_ns, self.until_ns = Column(np.int64), Column(np.int64)
         self.current = Column(np.int32)  # the resource's current set
+        self.has_past, self.outdated = False, 0
         self._starts.extend([0])
         self.pairs.numbers([("", "")])  # NO_PAIR
 
@@ -57,7 +59,7 @@ class LabelSets:
 
     @property
     def size_bytes(self) -> int:
-        return sum(part.size_bytes for part in vars(self).values())
+        return sum(part.size_bytes for part in vars(self).values() if not isinstance(part, int))
 
     def add(self, sets: Sequence[LabelSet]) -> Ints:
         """Returns their numbers. Call `sort` before looking for them."""
@@ -80,6 +82,7 @@ class LabelSets:
         self.until_ns.extend(until_ns)
         current = numbers[self.until_ns[numbers] == MAX_TIME_NS]
         self.current.extend(current[current.searchsorted(numbers)])
+        self.has_past |= len(current) < len(numbers)
         return numbers
 
     def sort(self) -> None:
@@ -98,7 +101,14 @@ class LabelSets:
         sets = self.of_resources(ids)
         known: Ints = sets[sets >= 0]
         self._is_outdated.values[known] = True
+        self.outdated += len(self.revisions(known)[1])
         return known
+
+    def revisions(self, current: Ints) -> tuple[Ints, Ints]:
+        """All revisions of these current sets in turn, oldest first: whose each is, and its set."""
+        every = self.current.values  # in order, as a resource's revisions lie together
+        counts = current + 1 - every.searchsorted(current.astype(every.dtype))
+        return np.arange(len(current)).repeat(counts), run_rows(current + 1 - counts, counts)
 
     def from_ns(self, sets: Ints) -> Ints:
         """When each revision began. The first counts for all earlier times."""
@@ -131,13 +141,12 @@ class LabelSets:
             names.update(distinct(self._name_of_pair[pairs]).tolist())
         return {self._names.tuples[name][0] for name in names}
 
-    def labels(self, sets: Ints, names: Ints) -> list[Labels]:
+    def labels(self, sets: Ints, names: Ints) -> LabelSets:
         """Each set's labels, with the pair of a series' name."""
         numbers, counts = self._entries_of(sets)
-        ends = counts.cumsum()
-        pairs = list(map(self.pairs.tuples.__getitem__, np.insert(numbers, ends, names).tolist()))
-        edges = [0, *(ends + np.arange(1, len(sets) + 1)).tolist()]
-        return [dict(pairs[start:stop]) for start, stop in pairwise(edges)]
+        used, places = rank(np.insert(numbers.astype(np.int64), counts.cumsum(), names))
+        pairs = list(map(self.pairs.tuples.__getitem__, used.tolist()))
+        return LabelSets.of_pairs(pairs, places, counts + 1)
 
     def _entries_of(self, sets: Ints) -> tuple[np.ndarray, Ints]:
         """The pairs of one set after the other, and how many each has."""

@@ -25,10 +25,10 @@ class Full(Exception):
 class Loader:
     """After a failure its table is of no further use."""
 
-    def __init__(self, indexer: Indexer, max_bytes: int, *, with_history: bool) -> None:
+    def __init__(self, indexer: Indexer, max_bytes: int) -> None:
         self._indexer, self._bulk, self._max_bytes = indexer, indexer.bulk, max_bytes
         self._naming = Naming(indexer.resource_types.all())
-        self.table, self.with_history = SeriesTable(), with_history
+        self.table = SeriesTable()
 
     def load(self) -> None:
         for resources in self._bulk.resource_pages():
@@ -72,12 +72,17 @@ class Loader:
     def _add_resources(self, resources: Sequence[ResourceRow]) -> None:
         if not self._naming.label_names.keys() >= {resource.type for resource in resources}:
             self._naming.learn(self._indexer.resource_types.all())  # a row may be ahead of the feed
-        if self.with_history:
-            past = defaultdict(list)
-            for revision in self._bulk.past_revisions([resource.id for resource in resources]):
-                past[revision.id].append(revision)
-            resources = [each for resource in resources for each in (*past.get(resource.id, ()), resource)]
-        self.table.label_sets.add(list(map(self._label_set, resources)))
+        past = defaultdict(list)
+        for revision in self._bulk.past_revisions([resource.id for resource in resources]):
+            past[revision.id].append(revision)
+        sets: list[LabelSet] = []
+        for resource in resources:
+            for new in map(self._label_set, (*past.get(resource.id, ()), resource)):
+                # A revision that changed no label, as when a resource ended, makes no new series.
+                if sets and sets[-1].id == new.id and sets[-1].labels == new.labels:
+                    sets.pop()
+                sets.append(new)
+        self.table.label_sets.add(sets)
         self._require_room()
 
     def _label_set(self, row: ResourceRow) -> LabelSet:

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 
 from gnocchilite.indexer.metrics.bulk import ResourceRow
 from gnocchilite.model.labelled import LABEL_SET, LABELS, NAME
 from gnocchilite.model.resource_types import ResourceType
-from gnocchilite.query.promql.values import Labels
 from gnocchilite.series.prometheus import format_decimal
+
+Labels: TypeAlias = dict[str, str]  # never holds an empty value
 
 AGGREGATION, GRANULARITY, METRIC_ID = "aggregation", "granularity", "metric_id"
 _COMMON_LABELS = ("resource_id", "resource_type", "original_resource_id", "creator", "project_id", "user_id")

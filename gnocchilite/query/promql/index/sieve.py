@@ -21,10 +21,6 @@ _LABEL_COST, _PATTERN_COST = 4, 50
 _TRIES_PER_TIME_CHECK = 1000
 
 
-class TooManyTries(Invalid):
-    """A matcher would have to be tried on more values than a request may."""
-
-
 class Start(NamedTuple):
     """The matcher whose rows leave the least to sift. Without one, all rows are sifted."""
 
@@ -76,9 +72,9 @@ class Sieve:
                 matches = matches.only(locate(self._listed_pairs(matcher), pairs)[1] != matcher.is_negative)
         return matches
 
-    def allow_tries(self, count: int) -> None:
+    def _allow_tries(self, count: int) -> None:
         if count > self._max_tries:
-            raise TooManyTries(
+            raise Invalid(
                 f"A matcher would be tried on over {self._max_tries} values ([promql] max_candidates)."
                 " Narrow the selector with a metric name or an equality matcher."
             )
@@ -98,7 +94,7 @@ class Sieve:
         values = [tuples[pair][1] for pair in pairs.tolist()]
         tried = [place for place, value in enumerate(values) if value.startswith(prefix)]
         if matcher.needs_re2:
-            self.allow_tries(len(tried))
+            self._allow_tries(len(tried))
         verdicts = np.zeros(len(values), bool)
         for start in range(0, len(tried), _TRIES_PER_TIME_CHECK):
             self._budget.check_time()

@@ -4,16 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gnocchilite._core import LabelSets
 from gnocchilite.indexer.metrics.bulk import MetricColumns
 from gnocchilite.model.labelled import NAME
 from gnocchilite.query.promql.index.columns import Column, Postings, Symbols, distinct
-from gnocchilite.query.promql.index.label_sets import LabelSets, scrambled
+from gnocchilite.query.promql.index.label_sets import ResourceLabels, scrambled
 from gnocchilite.query.promql.index.naming import series_name
-from gnocchilite.query.promql.values import Labels
-from gnocchilite.series.points import Ints, Mask, Selector
+from gnocchilite.series.points import NO_INTS, Ints, Mask, Selector
 
-_MAX_CACHED_LABELS = 2**14
-_PRESENCE_BYTES = 16  # what the archive keeps for a row
+_LEAST_GARBAGE = 10_000  # removed rows and label sets that are worth a new table
 
 
 class Matches(NamedTuple):
@@ -30,17 +29,22 @@ class SeriesTable:
     """A reader takes `is_live` once, and heeds only the rows that it marks: it is replaced, never changed."""
 
     def __init__(self) -> None:
-        self.label_sets = LabelSets()
+        self.label_sets = ResourceLabels()
         self.kinds: Symbols[tuple[int, str, str, str | None]] = Symbols()  # policy, creator, name, unit
         self.keys, self.sets, self.names = Postings(np.int64), Postings(np.int32), Postings(np.int32)
         self.kind, self.policy_ids = Column(np.int32), Column(np.int32)
         self.is_live: Mask = np.zeros(0, bool)
-        self._labels: dict[int, Labels] = {}
 
     @property
     def size_bytes(self) -> int:
         parts = self.label_sets, self.kinds, self.keys, self.sets, self.names, self.kind, self.policy_ids
-        return sum(part.size_bytes for part in parts) + _PRESENCE_BYTES * len(self.keys)
+        return sum(part.size_bytes for part in parts)
+
+    @property
+    def is_mostly_garbage(self) -> bool:
+        """Each change of a resource adds all its revisions again, so label sets count as rows do."""
+        garbage = len(self.is_live) - int(np.count_nonzero(self.is_live)) + self.label_sets.outdated
+        return garbage > max(len(self.is_live) + len(self.label_sets) - garbage, _LEAST_GARBAGE)
 
     def add(self, metrics: MetricColumns, sets: Ints) -> None:
         kinds = self.kinds.numbers(
@@ -76,25 +80,15 @@ class SeriesTable:
             return self.names[matches.rows]
         return self.label_sets.pair_in_each(matches.sets, label)
 
-    def may_have_twins(self, matches: Matches) -> bool:
-        """False if no two rows have the same labels."""
+    def twins(self, matches: Matches) -> Ints:
+        """The rows that have the same labels as another."""
         if len(matches.rows) < 2:
-            return False
+            return NO_INTS
         signatures = self.label_sets.signatures[matches.sets] + scrambled(self.names[matches.rows])
         order = signatures.argsort()
         signatures, rows = signatures[order], matches.rows[order]
-        return bool(((signatures[1:] == signatures[:-1]) & (rows[1:] != rows[:-1])).any())
+        places = ((signatures[1:] == signatures[:-1]) & (rows[1:] != rows[:-1])).nonzero()[0]
+        return rows[np.isin(signatures, signatures[places])] if len(places) else NO_INTS
 
-    def labels(self, matches: Matches) -> list[Labels]:
-        """They are shared between queries."""
-        names = self.names[matches.rows]
-        ids = (matches.sets.astype(np.int64) << 32 | names).tolist()
-        try:
-            return list(map(self._labels.__getitem__, ids))
-        except KeyError:
-            labels = self.label_sets.labels(matches.sets, names)
-        if len(ids) <= _MAX_CACHED_LABELS:
-            if len(self._labels) + len(ids) > _MAX_CACHED_LABELS:
-                self._labels = {}
-            self._labels.update(zip(ids, labels, strict=True))
-        return labels
+    def labels(self, matches: Matches) -> LabelSets:
+        return self.label_sets.labels(matches.sets, self.names[matches.rows])

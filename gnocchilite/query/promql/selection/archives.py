@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gnocchilite._core import LabelSets
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.matchers import Matcher, accept, on_label
 from gnocchilite.model.policies import RATE, ArchivePolicy
-from gnocchilite.model.time import SECOND_NS, parse_timespan
-from gnocchilite.query.promql.index.naming import AGGREGATION, GRANULARITY
-from gnocchilite.query.promql.values import Labels
+from gnocchilite.model.time import MILLISECOND_NS, SECOND_NS, parse_timespan
+from gnocchilite.query.promql.index.naming import AGGREGATION, GRANULARITY, Labels
+from gnocchilite.query.promql.samples import SampleRequest
 from gnocchilite.series.prometheus import format_decimal
 
-AUTOMATIC = 0  # in place of a granularity
+CHOOSING_LABELS = (AGGREGATION, GRANULARITY)
 
 _PREFERRED_METHODS = ("mean", "last", "median", "max", "min", "first", "sum")
 _UNITS_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
@@ -19,8 +20,38 @@ _UNITS_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 class Choice(NamedTuple):
     method: str
-    granularity_ns: int
-    labels: Labels  # name what the matchers chose
+    step_ns: int
+    labels: Labels  # name what the matchers chose; without any, the samples themselves are meant
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether coarser buckets may stand in for those that have expired."""
+        return GRANULARITY not in self.labels
+
+    def window_ms(self, request: SampleRequest) -> int:
+        """An instant selector looks back over two buckets, as the current one may have no measure yet."""
+        return max(request.window_ms, 0 if request.is_range else 2 * self.step_ns // MILLISECOND_NS)
+
+    def named(self, labels: LabelSets) -> LabelSets:
+        for name, value in self.labels.items():
+            labels = labels.with_label(name, value)
+        return labels
+
+
+def usual_method(policy: ArchivePolicy) -> str:
+    """One that every bucket has. A method that the policy has gained since may lack the history."""
+    methods = policy.unfitted_shape.methods
+    return next((each for each in _PREFERRED_METHODS if each in methods), None) or min(methods, key=_order)
+
+
+def usual_step_ns(policy: ArchivePolicy) -> int:
+    """The finest granularity that the policy began with, so that a change of the policy changes no answer."""
+    finest_ns = policy.granularities_ns[0]
+    return finest_ns if policy.is_raw(finest_ns) else policy.unfitted_shape.definitions[0].granularity_ns
+
+
+def _order(method: str) -> tuple[bool, str]:
+    return method.startswith(RATE), method
 
 
 def choices(policy: ArchivePolicy, matchers: Sequence[Matcher]) -> list[Choice]:
@@ -33,13 +64,9 @@ def choices(policy: ArchivePolicy, matchers: Sequence[Matcher]) -> list[Choice]:
 
 
 def _methods(policy: ArchivePolicy, matchers: list[Matcher]) -> list[tuple[str, Labels]]:
-    methods = sorted(policy.methods, key=lambda method: (method.startswith(RATE), method))
+    methods = sorted(policy.methods, key=_order)
     named = [(method, {AGGREGATION: method}) for method in methods if matchers and accept(matchers, method)]
-    if named or not accept(matchers, "") or not methods:
-        return named
-    # A method that the policy has gained since may lack the history.
-    original = [method for method in methods if method in policy.unfitted_shape.methods] or methods
-    return [(next((method for method in _PREFERRED_METHODS if method in original), original[0]), {})]
+    return named if named or not accept(matchers, "") else [(usual_method(policy), {})]
 
 
 def _granularities(policy: ArchivePolicy, matchers: list[Matcher]) -> list[tuple[int, Labels]]:
@@ -52,7 +79,7 @@ def _granularities(policy: ArchivePolicy, matchers: list[Matcher]) -> list[tuple
         if all(accept([each], text) for each in matchers if each.is_negative for text in spellings):
             fitting = [text for text in spellings if accept(matchers, text)]
             named += [(granularity_ns, {GRANULARITY: text}) for text in fitting[:1]]
-    return named if named or not accept(matchers, "") else [(AUTOMATIC, {})]
+    return named if named or not accept(matchers, "") else [(usual_step_ns(policy), {})]
 
 
 def _span(text: str) -> int | None:

@@ -1,4 +1,4 @@
-"""Fit samples to the lives of their resources: their ends, and with history their revisions.
+"""Fit the samples of metrics to the lives of their resources: their revisions and their ends.
 
 The look-back stops at a staleness marker, so one is put wherever a series must end.
 """
@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnocchilite.model.time import MILLISECOND_NS
-from gnocchilite.query.promql.index.table import SeriesTable
-from gnocchilite.query.promql.selection.finder import Alike
-from gnocchilite.query.promql.selection.groups import SamplePart, SampleRequest
-from gnocchilite.query.promql.values import Samples, number_distinct
-from gnocchilite.series.points import MAX_TIME_NS, Ints, Points
-from gnocchilite.series.prometheus import STALE
+from gnocchilite._core import LabelSets
+from gnocchilite.query.promql.index.table import Matches, SeriesTable
+from gnocchilite.query.promql.samples import INSTANT, SampleRequest, Samples
+from gnocchilite.query.promql.selection.rows import keep, merged, search, series_of, take
+from gnocchilite.query.promql.selection.spans import TRENDS
+from gnocchilite.series.points import MAX_TIME_NS, NO_POINTS, Ints, Points, Selector
+from gnocchilite.series.prometheus import STALE, is_stale
 from gnocchilite.series.runs import locate, run_rows, run_starts, settled_order
 
 
@@ -22,73 +22,123 @@ class _Revisions(NamedTuple):
 
     series: Ints
     metrics: Ints  # places among the keys
-    from_ms: Ints
-    until_ms: Ints
+    from_ns: Ints
+    until_ns: Ints
+
+    def only(self, chosen: Selector) -> "_Revisions":
+        return _Revisions._make(column[chosen] for column in self)
 
 
 class Lifetimes:
-    """The metrics of `keys` make the series of `labels`: one each, or with history one for each label set."""
+    """The metrics of `keys` make the series of `labels`: one each, or with history one for each label set.
 
-    def __init__(self, table: SeriesTable, alike: Alike, *, with_history: bool) -> None:
-        label_sets, (rows, sets) = table.label_sets, alike.matches
-        self.labels = alike.labels
+    `matches` are in the order of their keys, then of time, and `labels` has a row for each.
+    """
+
+    def __init__(
+        self, table: SeriesTable, matches: Matches, labels: LabelSets, *, with_history: bool
+    ) -> None:
+        self._sets, (rows, sets) = table.label_sets, matches
+        self.labels = labels
         self._revisions: _Revisions | None = None
         if with_history:
-            from_ns, until_ns = label_sets.from_ns(sets), label_sets.until_ns[sets]
+            from_ns, until_ns = self._sets.from_ns(sets), self._sets.until_ns[sets]
             if from_ns.any() or until_ns.min() < MAX_TIME_NS:
-                self.labels, series = number_distinct(alike.labels)
+                self.labels, series = labels.distinct()
                 firsts = run_starts(rows)
                 metrics = firsts.searchsorted(np.arange(len(rows)), "right") - 1
-                order = series.argsort(kind="stable")
-                columns = series, metrics, -(-from_ns // MILLISECOND_NS), -(-until_ns // MILLISECOND_NS)
-                self._revisions = _Revisions(*(column[order] for column in columns))
-                rows, sets = rows[firsts], label_sets.current[sets[firsts]]
+                self._revisions = _Revisions(series, metrics, from_ns, until_ns).only(
+                    series.argsort(kind="stable")
+                )
+                rows, sets = rows[firsts], self._sets.current[sets[firsts]].astype(np.int64)
         self.keys: Ints = table.keys[rows]
-        self._ended_ms: Ints = label_sets.ended_ns[sets] // MILLISECOND_NS
+        self._current = sets
 
-    @property
-    def has_revisions(self) -> bool:
-        return self._revisions is not None
+    def changes(self, places: Ints, *, of_owner: bool = False) -> Points:
+        """When each of these metrics' labels changed, also in revisions that the selector does not match."""
+        if self._revisions is None:
+            return NO_POINTS
+        series, sets = self._sets.revisions(self._current[places])
+        is_change = self._sets.until_ns[sets] < MAX_TIME_NS
+        if of_owner:
+            is_change &= np.diff(self._sets.owner[sets], append=0) != 0
+        return Points(series[is_change], self._sets.until_ns[sets[is_change]], np.zeros(is_change.sum()))
 
-    def fit(self, part: SamplePart, request: SampleRequest) -> SamplePart:
-        """From a part whose rows are places among the keys, to one whose rows are series."""
-        if not request.is_range and self._ended_ms.min() <= request.grid.end_ms:
-            part = part._replace(samples=_until_ended(part.samples, self._ended_ms[part.rows]))
-        return part if self._revisions is None else _by_revision(part, self._revisions, request.is_range)
+    def moves(self, places: Ints) -> Points:
+        return self.changes(places, of_owner=True)
+
+    def fit(self, places: Ints, samples: Samples, request: SampleRequest) -> tuple[Ints, Samples]:
+        """From the samples of some metrics to those of their series."""
+        if (
+            not request.is_range
+            and (ended_ns := self._sets.ended_ns[self._current[places]]).min() < MAX_TIME_NS
+        ):
+            samples = _until_ended(samples, ended_ns)
+        if self._revisions is None:
+            return places, samples
+        metrics, is_here = locate(places, self._revisions.metrics)
+        revisions = self._revisions._replace(metrics=metrics).only(is_here)
+        return _by_revision(samples, revisions, request.function)
 
 
-def _until_ended(samples: Samples, ended_ms: Ints) -> Samples:
-    """A sample at or after the end shows at its own time, and no later."""
-    every = np.arange(len(ended_ms))
-    series = every.repeat(samples.counts)
-    is_past = samples.times_ms >= ended_ms[series]
-    ends = every[ended_ms < MAX_TIME_NS // MILLISECOND_NS]
-    marked = np.append(ends, series[is_past]), np.append(ended_ms[ends], samples.times_ms[is_past] + 1)
-    return _with_markers(samples, *marked)
-
-
-def _with_markers(samples: Samples, series: Ints, times_ms: Ints) -> Samples:
+def with_markers(samples: Samples, series: Ints, times_ns: Ints) -> Samples:
     """A sample wins over a marker at the same time."""
-    own = Points(np.arange(len(samples.counts)).repeat(samples.counts), samples.times_ms, samples.values)
-    points = Points.concatenate([Points(series, times_ms, np.full(len(series), STALE)), own])
-    points = points[settled_order(points.keys, points.times_ns, last_wins=True)]
-    return Samples(np.bincount(points.keys, minlength=len(samples.counts)), points.times_ns, points.values)
+    order = settled_order(series, times_ns, last_wins=True)
+    series, times_ns = series[order], times_ns[order]
+    counts = np.bincount(series, minlength=len(samples.counts))
+    return merged([Samples(counts, times_ns, np.full(len(series), STALE)), samples])
 
 
-def _by_revision(part: SamplePart, every: _Revisions, is_range: bool) -> SamplePart:
+def _until_ended(samples: Samples, ended_ns: Ints) -> Samples:
+    """A sample at or after the end shows at its own time, and no later."""
+    series, ended = series_of(samples), (ended_ns < MAX_TIME_NS).nonzero()[0]
+    is_past = samples.times_ns >= ended_ns[series]
+    marked = np.append(ended, series[is_past]), np.append(ended_ns[ended], samples.times_ns[is_past] + 1)
+    return with_markers(samples, *marked)
+
+
+def _by_revision(samples: Samples, revisions: _Revisions, function: str) -> tuple[Ints, Samples]:
     """Each sample goes to the series of its time. That series ends at the metric's next sample."""
-    places, is_here = locate(part.rows, every.metrics)
-    places, samples = places[is_here], part.samples
-    series, _, from_ms, until_ms = (column[is_here] for column in every)
-    # Complex numbers sort by two parts: here the metric, then the time.
-    positions = np.arange(len(part.rows)).repeat(samples.counts) + 1j * samples.times_ms
-    starts, stops = (positions.searchsorted(places + 1j * edges_ms) for edges_ms in (from_ms, until_ms))
-    firsts = run_starts(series)
-    owned = samples.rows(np.add.reduceat(stops - starts, firsts), run_rows(starts, stops - starts))
-    if not is_range:
-        goes_on = (stops < samples.counts.cumsum()[places]).nonzero()[0]
-        owned = _with_markers(
-            owned, firsts.searchsorted(goes_on, "right") - 1, samples.times_ms[stops[goes_on]]
+    if function != INSTANT:
+        samples = keep(samples, ~is_stale(samples.values))
+    times_ns, owners = samples.times_ns, series_of(samples)
+    starts, stops = (search(owners, times_ns, revisions.metrics, edges_ns) for edges_ns in revisions[2:])
+    has_rows = starts < stops
+    revisions, starts, stops = revisions.only(has_rows), starts[has_rows], stops[has_rows]
+    firsts = run_starts(revisions.series)
+    if not len(firsts):
+        return firsts, take(samples, firsts, firsts)
+    metric_stops = samples.counts.cumsum()[revisions.metrics]
+    # A series may come back before the revision between has had a sample.
+    resumes = np.append(False, (revisions.series[1:] == revisions.series[:-1]) & (starts[1:] == stops[:-1]))
+    is_followed = (stops < metric_stops) & ~np.append(resumes[1:], False)
+    # A change is the newer revision's, so it also gets the sample before its first.
+    borrows = (starts > metric_stops - samples.counts[revisions.metrics]) & ~resumes & (function in TRENDS)
+    lengths = stops - starts + borrows
+    owned = take(samples, run_rows(starts - borrows, lengths), np.add.reduceat(lengths, firsts))
+    if function == INSTANT:
+        series = firsts.searchsorted(is_followed.nonzero()[0], "right") - 1
+        owned = with_markers(owned, series, times_ns[stops[is_followed]])
+    elif function in TRENDS:
+        ends = lengths.cumsum()
+        has_earlier = borrows & (starts - 1 > metric_stops - samples.counts[revisions.metrics])
+        earlier_ns, later_ns = np.full(ends[-1], -MAX_TIME_NS), np.full(ends[-1], MAX_TIME_NS)
+        earlier_ns[(ends - lengths)[has_earlier]] = times_ns[starts[has_earlier] - 2]
+        later_ns[ends[is_followed] - 1] = times_ns[stops[is_followed]]
+        borrows[firsts] = False
+        owned = _without_changes_up_to(
+            owned._replace(earlier_ns=earlier_ns, later_ns=later_ns), (ends - lengths)[borrows]
         )
-    limits_ms = None if part.until_ms is None else part.until_ms[places[firsts]]
-    return SamplePart(series[firsts], owned, part.window_ms, limits_ms)
+    return revisions.series[firsts], owned
+
+
+def _without_changes_up_to(samples: Samples, rows: Ints) -> Samples:
+    """Where a series comes back, what changed between each of these rows and the one before was another's."""
+    if not len(rows):
+        return samples
+    assert samples.earlier_ns is not None
+    assert samples.later_ns is not None
+    lost = np.full(len(samples.values), np.nan) if samples.lost is None else samples.lost
+    lost[rows] = samples.values[rows - 1] - samples.values[rows]
+    samples.earlier_ns[rows - 1], samples.later_ns[rows] = samples.times_ns[rows - 1], samples.times_ns[rows]
+    return samples._replace(lost=lost)

@@ -1,0 +1,54 @@
+"""Moving the rows of samples about. Series are numbered by their places, from 0."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gnocchilite.query.promql.samples import Samples
+from gnocchilite.series.points import Ints, Mask, Selector
+from gnocchilite.series.runs import settled_order
+from gnocchilite.series.sets import counts_left
+
+
+def series_of(samples: Samples) -> Ints:
+    """For each row."""
+    return np.arange(len(samples.counts)).repeat(samples.counts)
+
+
+def take(samples: Samples, rows: Selector, counts: Ints) -> Samples:
+    """The chosen rows, as series of these lengths."""
+    weights, lost = (None if each is None else each[rows] for each in (samples.weights, samples.lost))
+    return Samples(counts, samples.times_ns[rows], samples.values[rows], samples.histograms, weights, lost)
+
+
+def keep(samples: Samples, wanted: Mask) -> Samples:
+    return samples if wanted.all() else take(samples, wanted, counts_left(samples.counts, wanted))
+
+
+def merged(pieces: Sequence[Samples]) -> Samples:
+    """Pieces of the same series, of which only one may have histograms. At equal times the later wins."""
+    pieces = [each for each in pieces if len(each.values)] or pieces[:1]
+    if len(pieces) == 1:
+        return pieces[0]
+    series = np.concatenate(list(map(series_of, pieces)))
+    times_ns = np.concatenate([each.times_ns for each in pieces])
+    histograms = next((each.histograms for each in pieces if each.histograms), None)
+    every = Samples(series, times_ns, np.concatenate([each.values for each in pieces]), histograms)
+    if any(each.weights is not None for each in pieces):
+        weights = [np.ones(len(each.values)) if each.weights is None else each.weights for each in pieces]
+        every = every._replace(weights=np.concatenate(weights))
+    if any(each.lost is not None for each in pieces):
+        lost = [np.full(len(each.values), np.nan) if each.lost is None else each.lost for each in pieces]
+        every = every._replace(lost=np.concatenate(lost))
+    order = settled_order(series, times_ns, last_wins=True)
+    return take(every, order, np.bincount(series[order], minlength=len(pieces[0].counts)))
+
+
+def search(series: Ints, times_ns: Ints, wanted_series: Ints, wanted_ns: Ints) -> Ints:
+    """`searchsorted` on two columns: each wanted series' first row at or after its wanted time."""
+    low, high = series.searchsorted(wanted_series), series.searchsorted(wanted_series, "right")
+    while (is_open := low < high).any():
+        middle = (low + high) >> 1
+        is_before = times_ns.take(middle, mode="clip") < wanted_ns
+        low, high = np.where(is_open & is_before, middle + 1, low), np.where(is_before, high, middle)
+    return low

@@ -1,0 +1,86 @@
+"""Both kinds of series behind one selector, as one request's caller may see them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+
+from gnocchilite._core import LabelSets
+from gnocchilite.backends import Backends
+from gnocchilite.model.matchers import Matcher
+from gnocchilite.query.limits import QueryBudget
+from gnocchilite.query.promql.index.index import MetricIndex
+from gnocchilite.query.promql.index.matching import Matching
+from gnocchilite.query.promql.index.viewer import Viewer
+from gnocchilite.query.promql.parameters import Parameters
+from gnocchilite.query.promql.samples import SamplePart, SampleRequest
+from gnocchilite.query.promql.selection.estimates import Estimates
+from gnocchilite.query.promql.selection.listing import MetricListing
+from gnocchilite.query.promql.selection.metrics import Metrics
+from gnocchilite.query.promql.selection.stores import Period
+
+Matchers = Sequence[Matcher]  # an empty one matches all
+
+
+class StoredSeries:
+    """Serves one request. Afterwards `estimates` says which of its samples were not exact."""
+
+    def __init__(
+        self,
+        backends: Backends,
+        index: MetricIndex,
+        viewer: Viewer,
+        parameters: Parameters,
+        budget: QueryBudget,
+        *,
+        with_history: bool,
+    ) -> None:
+        self._backends, self._index, self._viewer, self._budget = backends, index, viewer, budget
+        self._max_tries, self._with_history = parameters.options.max_candidates, with_history
+        self.estimates = Estimates()
+
+    def metrics(self, matchers: Matchers) -> Metrics | None:
+        """None if the selector can match none of Gnocchi's metrics."""
+        return self._metrics if self._index.may_match(matchers) else None
+
+    @cached_property
+    def _metrics(self) -> Metrics:
+        view, with_history = self._index.view(), self._with_history
+        matching = Matching(view, self._viewer, self._budget, self._max_tries, with_history=with_history)
+        return Metrics(self._backends, matching, self._budget)
+
+    def select(self, request: SampleRequest) -> tuple[LabelSets, Iterator[SamplePart]]:
+        found: list[tuple[LabelSets, Iterator[SamplePart]]] = []
+        if metrics := self.metrics(request.matchers):
+            found += metrics.select(request, self.estimates)
+        if len(found) == 1:
+            return found[0]
+        first_row, parts = 0, []
+        for labels, own in found:
+            parts.append(_shifted(own, first_row))
+            first_row += len(labels)
+        self._budget.allow_series(first_row)
+        return LabelSets.concatenate([labels for labels, _ in found]), chain.from_iterable(parts)
+
+    def series(self, matchers: Matchers, period: Period | None, limit: int | None) -> LabelSets:
+        """At least `limit` of them, if there are so many. They may repeat."""
+        found = []
+        if metrics := self.metrics(matchers):
+            found.append(MetricListing(metrics, period).series(matchers, limit))
+        return LabelSets.concatenate(found)
+
+    def label_names(self, matchers: Matchers, period: Period | None) -> set[str]:
+        names, metrics = set[str](), self.metrics(matchers)
+        return names | MetricListing(metrics, period).label_names(matchers) if metrics else names
+
+    def label_values(self, matchers: Matchers, period: Period | None, label: str) -> set[str]:
+        values, metrics = set[str](), self.metrics(matchers)
+        return values | MetricListing(metrics, period).label_values(matchers, label) if metrics else values
+
+    def units(self) -> dict[str, set[str]]:
+        """Every series' name, with the units of its metrics."""
+        metrics = self.metrics(())
+        return MetricListing(metrics, None).units() if metrics else {}
+
+
+def _shifted(parts: Iterable[SamplePart], first_row: int) -> Iterator[SamplePart]:
+    return (part._replace(rows=part.rows + first_row) for part in parts)

@@ -10,6 +10,8 @@ from gnocchilite.cli.command import argument, checked_backends, command
 from gnocchilite.config import Config
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.filters import EVERYTHING, Compare, Or
+from gnocchilite.model.labelled import TENANT
+from gnocchilite.model.matchers import Matcher
 
 if TYPE_CHECKING:
     from gnocchilite.backends import Backends
@@ -26,6 +28,7 @@ _MAX_ROWS = 10_000
 )
 def top(args: argparse.Namespace, config: Config) -> int:
     """Show which tenants and which names have the most series, and the queries that cost the most."""
+    from gnocchilite.query.promql.cardinality import census, count_labelled
     from gnocchilite.query.watch import merged, reported_by
 
     if not 1 <= args.limit <= _MAX_ROWS:
@@ -33,10 +36,17 @@ def top(args: argparse.Namespace, config: Config) -> int:
     with contextlib.closing(checked_backends(config)) as backends:
         tenants = _breakdown(backends, args.tenant).by_tenant()
         names = _largest_names(backends, tenants, args.limit)
+        matchers = [Matcher(TENANT, "=", args.tenant)] if args.tenant else []
+        for piece in census(backends.archive.labelled.reading(), matchers):
+            for (tenant, name), count in count_labelled(*piece).items():
+                tenants[tenant] += count
+                names[tenant, name] += count
         queries = merged(reported_by(backends.indexer.members.live()))
     print(f"{tenants.total():,} series")
     _print_table(("Series", "Tenant"), [(count, tenant) for tenant, count in tenants.most_common(args.limit)])
-    _print_table(("Series", "Tenant", "Name"), names)
+    _print_table(
+        ("Series", "Tenant", "Name"), [(count, *each) for each, count in names.most_common(args.limit)]
+    )
     for kind, entries in queries.items():
         rows = [
             (
@@ -60,16 +70,16 @@ def _breakdown(backends: "Backends", tenant: str | None) -> "Breakdown":
     return Breakdown(backends.indexer.database, theirs if tenant else EVERYTHING)
 
 
-def _largest_names(backends: "Backends", tenants: Counter[str], limit: int) -> list[tuple[int, str, str]]:
-    largest: list[tuple[int, str, str]] = []
+def _largest_names(backends: "Backends", tenants: Counter[str], limit: int) -> Counter[tuple[str, str]]:
+    """Of metrics, by tenant and name."""
+    names: Counter[tuple[str, str]] = Counter()
     for tenant, total in tenants.most_common():
-        if len(largest) == limit and total <= largest[-1][0]:
+        if len(names) >= limit and total <= names.most_common(limit)[-1][1]:
             break
-        largest += (
-            (count, tenant, name) for name, count in _breakdown(backends, tenant).by_name(limit).items()
+        names.update(
+            {(tenant, name): count for name, count in _breakdown(backends, tenant).by_name(limit).items()}
         )
-        largest = sorted(largest, key=lambda row: -row[0])[:limit]
-    return largest
+    return names
 
 
 def _print_table(titles: Sequence[str], rows: Sequence[Sequence[float | str]]) -> None:

@@ -6,6 +6,7 @@ from gnocchilite.model.time import DAY_NS, HOUR_NS
 
 NAME = "__name__"
 TENANT = "__tenant__"
+TEMPORALITY = "__temporality__"  # a series that has it holds deltas
 POLICY_SETTING = "labelled_policy"  # names the policy of the series that no rule matches
 LABELS = "labels"
 LABEL_SET = ResourceType("prometheus_labels", {LABELS: Attribute("labels")})

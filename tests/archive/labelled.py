@@ -1,5 +1,7 @@
 """Writing and reading labelled series on a `Bench`, below HTTP."""
 
+import numpy as np
+
 from gnocchilite._core import decode_remote_write
 from gnocchilite.ingest.labelled import LabelledWriter
 from gnocchilite.ingest.sink import Sink
@@ -7,6 +9,7 @@ from gnocchilite.model.access import AccessRules, Caller
 from gnocchilite.model.matchers import parse_selector
 from gnocchilite.series.points import MAX_TIME_NS
 from gnocchilite.series.prometheus import is_stale
+from gnocchilite.series.sets import SeriesSet
 from tests.archive.bench import SECOND
 from tests.promql.support import STALE, write_request
 
@@ -52,7 +55,8 @@ class Node:
 
     def buckets(self, selector, granularity, method, start=0, stop=None):
         reading, keys, labels = self.find(selector, start, stop)
-        [series] = reading.buckets(keys, granularity * SECOND, [method], *in_ns(start, stop))
+        table = reading.buckets(keys, granularity * SECOND, [method], *in_ns(start, stop))
+        series = SeriesSet.from_points(np.arange(len(keys)), table.points(method))
         return by_labels(labels, series)
 
     def delete(self, selector, start=0, stop=None):

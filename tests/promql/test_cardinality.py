@@ -54,8 +54,11 @@ def test_the_admin_counts_everyone_up_to_a_limit(api, monkeypatch):
     assert (reply["data"]["headStats"]["numSeries"], "warnings" in reply) == (9, False)
     assert lists(reply)["seriesCountByTenant"] == [("ada", 7)]
     assert lists(reply)["seriesCountByMetricName"] == [("up", 4)]
-    monkeypatch.setattr(cardinality, "MAX_LABEL_SETS", 3)
-    assert "sample" in api.ok("GET", TSDB)["warnings"][0]
+    monkeypatch.setattr(cardinality, "MAX_SAMPLED", 1)
+    sampled = api.ok("GET", f"{TSDB}?limit=1")
+    assert "estimated" in sampled["warnings"][0]
+    for name in ("seriesCountByTenant", "seriesCountByMetricName", "seriesCountByLabelValuePair"):
+        assert lists(sampled)[name] == lists(reply)[name]
     for limit in ("0", "10001", "x"):
         assert api.call("GET", f"{TSDB}?limit={limit}").json["errorType"] == "bad_data"
 

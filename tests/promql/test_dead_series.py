@@ -67,13 +67,21 @@ def test_one_tenant_s_many_series_can_be_found_and_spare_the_others(tmp_path):
         ]
 
 
-def test_an_index_over_its_memory_refuses_until_series_are_deleted(tmp_path, monkeypatch):
+def test_an_index_over_its_memory_refuses_only_metrics_and_only_until_some_are_deleted(tmp_path, monkeypatch):
     monkeypatch.setattr("gnocchilite.query.promql.index.index._REST", 0)
     with contextlib.closing(Api(tmp_path, {"promql": {"index_memory": 1}})) as api:
         pods(api, range(3), NOW)
-        assert instant(api, "count(cpu)", NOW) == [3]
-        write(api, [(named("junk", kind="junk", text=f"{number:4000}"), [(NOW, 1)]) for number in range(300)])
-        reply = post(api, "query", query="count(cpu)", time=NOW)
+        add_resource(api, "small", {"load": [(NOW, 1)]})
+        names = [f"a{number}" for number in range(100)]
+        attributes = {name: {"type": "string", "required": False} for name in names}
+        api.ok("POST", "/v1/resource_type", {"name": "wide", "attributes": attributes})
+        for number in range(40):
+            add_resource(
+                api, f"wide-{number}", {"junk": []}, kind="wide", **dict.fromkeys(names, f"{number:250}")
+            )
+        reply = post(api, "query", query="load", time=NOW)
         assert (reply.status_code, "index_memory" in reply.text) == (503, True)
-        api.ok("DELETE", "/v1/resource/prometheus_labels", {"=": {"labels.kind": "junk"}})
-        assert instant(api, "count(cpu)", NOW) == [3]
+        assert instant(api, "count(cpu)", NOW) == instant(api, 'count({__name__=~"c.*"})', NOW) == [3]
+        assert post(api, "admin/tsdb/delete_series", match="cpu").status_code == 204
+        api.ok("DELETE", "/v1/resource/wide", {"!=": {"a0": ""}})
+        assert instant(api, "load", NOW) == [1]

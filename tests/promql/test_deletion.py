@@ -36,7 +36,6 @@ def test_both_ends_are_included(hosts, span, left):
     assert [times(hosts, f'load{{host="{host}"}}') for host in "abc"] == [left, left, TIMES]
 
 
-@pytest.mark.xfail(reason="a series in SQL is listed from its first sample to its last")
 def test_a_listing_lacks_a_series_where_it_was_deleted(hosts):
     span = {"start": 6010, "end": 6040}
     assert data(hosts, "label/host/values", **span) == ["a", "b", "c"]
@@ -49,7 +48,6 @@ def test_without_a_range_the_series_itself_goes(hosts):
     write(hosts, [(named("up", host="a"), [(6000, 1)])], "ann")
     assert hosts.call("PUT", f"/prometheus/api/v1/{ROUTE}?match[]=load", user="ann").status_code == 204
     assert data(hosts, "series", match='{host!=""}') == [named("up", host="a")]
-    assert len(hosts.ok("GET", "/v1/resource/prometheus_labels")) == 1
     write(hosts, [(named("load", host="b"), [(6500, 1)])], "ann")
     assert times(hosts, "load") == [6500]
 

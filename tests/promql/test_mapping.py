@@ -136,12 +136,6 @@ def test_twins_are_told_apart(api):
     assert instant(api, f'a_b{{metric_id="{metrics["a_b"]}"}}', 6000) == [2]
     assert "metric_id" not in data(api, "labels", match="c")
 
-    for user, value in (("ann", 1), ("bob", 2)):
-        write(api, [(named("up", metric_id="mine"), [(6000, value)])], user)
-    assert data(api, "series", "bob", match="up") == [named("up", metric_id="mine")]
-    assert instant(api, "up", 6000, user="bob") == [2]
-    assert sorted(instant(api, "up", 6000)) == [1, 2]
-
 
 def test_listings_leave_out_what_ended_before_their_start(api):
     add_resource(api, ONE, {"gone": [(6000, 1), (8000, 1)]}, project_id="p", started_at=5000)

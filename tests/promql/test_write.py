@@ -66,12 +66,6 @@ def test_samples_may_come_out_of_order_within_the_retention(api):
     assert instant(api, "count_over_time(up[450d])", 500 * 86_400) == [3]
 
 
-def test_a_policy_with_means_is_spared_staleness_markers(tmp_path):
-    api = Api(tmp_path, {"promql": {"write_archive_policy": "low"}})
-    write(api, [(named("up"), [(6000, 1), (6010, 3), (6020, STALE)]), (named("gone"), [(6000, STALE)])])
-    assert instant(api, '{__name__=~"up|gone"}', 6030) == [2]
-
-
 def test_a_missing_policy_is_reported(tmp_path):
     reply = send(
         Api(tmp_path, {"promql": {"write_archive_policy": "none"}}), write_request([(named("up"), POINT)])

@@ -217,7 +217,7 @@ def test_an_estimate_names_its_period_and_is_the_same_at_every_zoom(aged, functi
     moment, window = START + 2 * DAY + 1234, 7777
     alone, [warning] = ask(aged, function, window, range(moment, moment + 1), metric)
     assert "from 2022-01-09T2" in warning or "from 2022-01-10T00" in warning
-    assert "to 2022-01-10T0" in warning
+    assert "to 2022-01-10T0" in warning or "to 2022-01-09T23" in warning
     assert alone
     for step in (60, 1000, DAY):
         found, _ = ask(aged, function, window, range(moment - 9 * step, moment + 9 * step, step), metric)

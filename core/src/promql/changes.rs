@@ -87,10 +87,13 @@ pub fn extrapolated(
     meter: &mut Meter,
 ) -> Result<()> {
     let (weight, content, mut resets) = (series.weigher(), series.sorter(), Resets::of(series, change));
+    let foreign = series.foreign_times();
     let (mut losses, mut histogram_losses) = (Sliding::<Sum>::default(), Sliding::default());
     for window in frame.windows(series.times_ns).filter(|window| window.first < window.last) {
         resets.move_to(window);
-        let stretch = |opening, gain| stretch(change, window, series, weight(window.pairs()), opening, gain);
+        let pairs =
+            (weight(window.pairs()), foreign.as_ref().map_or(0.0, |each| each.within(window.pairs())));
+        let stretch = |opening, gain| stretch(change, window, series, pairs, opening, gain);
         match content(window.rows()) {
             Content::Floats => {
                 let opening = series.values[window.first];
@@ -139,8 +142,16 @@ fn histogram_gain(
 }
 
 /// The factor from the gain between a window's outer samples to the function's value.
+/// It takes the number of gaps between the samples, and the time of those that are another series'.
 #[inline(always)]
-fn stretch(change: Change, window: Window, series: &Columns, gaps: f64, opening: f64, gain: f64) -> f64 {
+fn stretch(
+    change: Change,
+    window: Window,
+    series: &Columns,
+    (gaps, foreign_ns): (f64, f64),
+    opening: f64,
+    gain: f64,
+) -> f64 {
     let (first_ns, last_ns) = (series.times_ns[window.first], series.times_ns[window.last]);
     let shared = series.shared_ends(window);
     let [before_ns, sampled_ns, after_ns] =
@@ -150,7 +161,12 @@ fn stretch(change: Change, window: Window, series: &Columns, gaps: f64, opening:
     let may_reach_zero = change != Change::Delta && opening < 2.0 * gain;
     // Most windows stretch to both edges, and this test spares them several divisions.
     let is_close = |span_ns: f64| span_ns * gaps < 1.09 * sampled_ns;
-    if is_close(before_ns) && is_close(after_ns) && !may_reach_zero && shared == [false; 2] {
+    if is_close(before_ns)
+        && is_close(after_ns)
+        && !may_reach_zero
+        && shared == [false; 2]
+        && foreign_ns == 0.0
+    {
         return (if change == Change::Rate { 1e9 } else { width_ns }) / sampled_ns;
     }
     // A series that stops well short of an edge is taken to begin or end half a spacing from its sample.
@@ -167,7 +183,8 @@ fn stretch(change: Change, window: Window, series: &Columns, gaps: f64, opening:
         // No counter was ever below zero.
         before_s = before_s.min(sampled_s * (opening / gain));
     }
-    let factor = (sampled_s + before_s + after_s) / sampled_s;
+    let own_s = if foreign_ns < sampled_ns { sampled_s - foreign_ns / 1e9 } else { sampled_s };
+    let factor = (own_s + before_s + after_s) / own_s;
     if change == Change::Rate { factor / (width_ns / 1e9) } else { factor }
 }
 

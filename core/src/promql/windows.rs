@@ -80,6 +80,19 @@ impl<'a> Columns<'a> {
         ]
     }
 
+    /// For how long before each row another series had the metric. A series that comes back begins with a
+    /// sample of the other's, which says so by being its own `later_ns`.
+    pub fn foreign_times(&self) -> Option<Tally> {
+        let (times_ns, later_ns) = (self.times_ns, self.later_ns?);
+        Some(Tally::of((0..times_ns.len()).map(|row| {
+            if row > 0 && later_ns[row] == times_ns[row] {
+                (times_ns[row] - times_ns[row - 1]) as f64
+            } else {
+                0.0
+            }
+        })))
+    }
+
     /// How many samples a stretch of rows stands for.
     pub fn weigher(&self) -> impl Fn(Range<usize>) -> f64 + use<> {
         let running = self.weights.map(|weights| Tally::of(weights.iter().copied()));

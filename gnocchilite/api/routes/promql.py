@@ -13,7 +13,6 @@ from gnocchilite.api.http.replies import send_json
 from gnocchilite.api.http.requests import form_and_query
 from gnocchilite.config.query import PromqlOptions, QueryOptions
 from gnocchilite.memory import MIB
-from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.model.time import format_timestamp
 from gnocchilite.query.limits import ExecutionFailed, TimedOut
 
@@ -141,20 +140,6 @@ class DeleteSeries(Enveloped):
     on_put = on_post
 
 
-class Cardinality(Enveloped):
-    def __init__(self, context: Context) -> None:
-        self._access, self._indexer = context.access, context.backends.indexer
-
-    def on_get(self, req: falcon.Request, resp: falcon.Response) -> None:
-        from gnocchilite.query.promql.cardinality import DEFAULT_LIMIT, MAX_LIMIT, cardinality
-
-        metrics = self._access.metric_filter(req.context.caller, "get measures")
-        resources = self._access.resource_filter(req.context.caller, "search resource", GENERIC)
-        limit = req.get_param_as_int("limit", min_value=1, max_value=MAX_LIMIT, default=DEFAULT_LIMIT)
-        reply = cardinality(self._indexer, metrics, resources, limit)
-        send_json(resp, {"status": "success", **reply}, compact=True)
-
-
 def add_routes(app: App, context: Context) -> None:
     services = Services(context)
     routes = {
@@ -165,7 +150,7 @@ def add_routes(app: App, context: Context) -> None:
         "status/buildinfo": Constant(_BUILD_INFO),
         "status/runtimeinfo": RuntimeInfo(),
         "targets": Lookup(services, "targets"),
-        "status/tsdb": Cardinality(context),
+        "status/tsdb": Lookup(services, "cardinality"),
         "rules": Constant({"groups": []}),
         "query_exemplars": Exemplars([]),
     }

@@ -123,8 +123,8 @@ class Reading:
         start_ns: int,
         stop_ns: int,
         max_points: int = MAX_TIME_NS,
-    ) -> list[SeriesSet]:
-        """For each method, the buckets that meet the range. One for which it has no value is left out."""
+    ) -> Table:
+        """The buckets that meet the range. Summaries last as long as the samples that they stand for."""
         start_ns = start_ns // granularity_ns * granularity_ns
         stop_ns = min(-(-stop_ns // granularity_ns) * granularity_ns, MAX_TIME_NS)
 
@@ -132,6 +132,8 @@ class Reading:
             from_ns = self._unexpired(read, view, keys, start_ns, granularity_ns)
             wanted = _core.Wanted(keys, from_ns, stop_ns)
             stored = read_table(read, view.buckets.get(granularity_ns, ()), wanted, methods, max_points)
+            if SUMMARY_METHODS.issuperset(methods):
+                from_ns = self._unexpired(read, view, keys, start_ns)
             # A bucket that begins before the samples do cannot be computed from them.
             from_ns = -floor_to(
                 -np.maximum(from_ns, sealed_until(read, view, keys, start_ns)), granularity_ns
@@ -142,8 +144,13 @@ class Reading:
             )
             return table[settled_order(table.keys, table.times_ns, last_wins=False)] if len(stored) else table
 
-        table, places = self._with_keys(keys, read_buckets), np.arange(len(keys))
-        return [SeriesSet.from_points(places, table.points(method)) for method in methods]
+        return self._with_keys(keys, read_buckets)
+
+    def buckets_from(self, keys: Ints, granularity_ns: int, start_ns: int) -> Ints:
+        """For each series, the later of `start_ns` and the time before which those buckets have expired."""
+        return self._with_keys(
+            keys, lambda read, view: self._unexpired(read, view, keys, start_ns, granularity_ns)
+        )
 
     def _unexpired(
         self, read: _core.Reader, view: View, keys: Ints, start_ns: int, granularity_ns: int = 0

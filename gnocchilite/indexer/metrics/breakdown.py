@@ -1,20 +1,16 @@
-"""Where the metrics are: how many have each tenant, name or label. Each answer is one scan of a table."""
+"""Where the metrics are: how many have each tenant or name. Each answer is one scan of a table."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
 from typing import Any
 
-import msgspec
 from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.sql import visitors
 
 from gnocchilite.indexer.sql.conditions import Condition
 from gnocchilite.indexer.sql.database import Database
-from gnocchilite.indexer.sql.dialects import among
-from gnocchilite.indexer.sql.fields import metric_condition, resource_condition
+from gnocchilite.indexer.sql.fields import metric_condition
 from gnocchilite.indexer.sql.schema import metrics, resources
 from gnocchilite.model.filters import Filter
-from gnocchilite.model.labelled import LABEL_SET, LABELS
 from gnocchilite.model.metrics import tenant_of
 
 _COUNT = func.count()
@@ -36,27 +32,6 @@ class Breakdown:
         """The most frequent names first."""
         statement = _count_by(metrics.c.name, self._matching).where(metrics.c.name.is_not(None))
         return dict(self._database.fetch(statement.order_by(_COUNT.desc(), metrics.c.name).limit(limit)))
-
-    def labelled_by_name(self, names: Collection[str]) -> dict[str, int]:
-        """How many with each of these names are labelled series."""
-        label_sets = resources.alias()
-        is_labelled = metrics.c.resource_id.in_(
-            select(label_sets.c.id).where(label_sets.c.type == LABEL_SET.name)
-        )
-        statement = _count_by(metrics.c.name, self._matching).where(is_labelled, among(metrics.c.name, names))
-        return dict(self._database.fetch(statement)) if names else {}
-
-    def by_label_set(self, visible: Filter, limit: int) -> list[tuple[dict[str, str], int]]:
-        """The first label sets by id, which is a hash: so past the limit they are a fair sample."""
-        statement = (
-            select(resources.c.attributes, _COUNT)
-            .join_from(resources, metrics)
-            .where(resource_condition(LABEL_SET, visible), self._matching)
-            .group_by(resources.c.id)
-            .order_by(resources.c.id)
-        )
-        rows: Sequence[Any] = self._database.fetch(statement.limit(limit))
-        return [(msgspec.json.decode(document).get(LABELS, {}), count) for document, count in rows]
 
 
 def _count_by(column: ColumnElement[Any], matching: Condition) -> Select[Any, int]:

@@ -1,53 +1,80 @@
-"""Prometheus's `status/tsdb`: which tenants, names and labels a caller's series come from."""
+"""Which tenants, names and labels the series come from, for Prometheus's `status/tsdb` and for `top`."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import nsmallest
 from typing import Any
 
-from gnocchilite.indexer import Indexer
+from gnocchilite._core import LabelSets
+from gnocchilite.archive import LabelledReading
 from gnocchilite.indexer.metrics.breakdown import Breakdown
-from gnocchilite.model.filters import EVERYTHING, Filter
+from gnocchilite.model.labelled import NAME, TEMPORALITY, TENANT
+from gnocchilite.model.matchers import Matcher
 from gnocchilite.query.promql.index.naming import series_name
+from gnocchilite.series.points import MAX_TIME_NS
 
 DEFAULT_LIMIT, MAX_LIMIT = 10, 10_000
-MAX_LABEL_SETS = 20_000
-_SAMPLED = f"the lists of labels cover a sample of {MAX_LABEL_SETS} label sets"
+MAX_SAMPLED = 20_000
+_SAMPLED = f"the lists of labels are estimated from {MAX_SAMPLED} series of each name that has more"
 
 
-def cardinality(indexer: Indexer, metrics: Filter, resources: Filter, limit: int) -> dict[str, Any]:
-    """The whole reply but for its status. The filters say what the caller may see."""
-    breakdown = Breakdown(indexer.database, metrics)
-    tenants = indexer.census.by_tenant() if metrics == EVERYTHING else breakdown.by_tenant()
-    label_sets = breakdown.by_label_set(resources, MAX_LABEL_SETS + 1)
-    pairs: Counter[tuple[str, str]] = Counter()
-    for labels, count in label_sets[:MAX_LABEL_SETS]:
-        for pair in labels.items():
-            pairs[pair] += count
+def census(
+    reading: LabelledReading, matchers: Sequence[Matcher], splits: Sequence[str] = (NAME, TENANT)
+) -> Iterator[tuple[LabelSets, int]]:
+    """Labelled series in pieces, each with their number. One tenant's many series of one name are sampled."""
+    labels = reading.select(matchers, 0, MAX_TIME_NS, MAX_SAMPLED).labels
+    if len(labels) <= MAX_SAMPLED:
+        yield labels, len(labels)
+    elif not splits:
+        yield labels, len(reading.indexed(matchers))
+    else:
+        label, values = splits[0], sorted(reading.label_values(splits[0], matchers, 0, MAX_TIME_NS))
+        others, size = [each for each in matchers if each.label != label], -(-len(values) // 16)
+        for start in range(0, len(values), size):
+            some = Matcher(label, "=~", "|".join(map(_escaped, values[start : start + size])))
+            yield from census(reading, [*others, some], splits if size > 1 else splits[1:])
+
+
+def _escaped(value: str) -> str:
+    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value)
+
+
+def count_labelled(labels: LabelSets, count: int) -> Counter[tuple[str, str]]:
+    """Of one piece of the `census`, by tenant and name."""
+    counts = Counter(zip(labels.values(TENANT), labels.values(NAME), strict=True))
+    return counts if count == len(labels) else Counter(dict.fromkeys(counts, count))
+
+
+def cardinality(
+    reading: LabelledReading, matchers: Sequence[Matcher], metrics: Breakdown, limit: int
+) -> tuple[dict[str, Any], list[str]]:
+    """The reply's data and its warnings. The matchers and the breakdown cover what the caller may see."""
+    tenants, names, pairs, warnings = metrics.by_tenant(), Counter[str](), Counter[tuple[str, str]](), []
+    for name, count in metrics.by_name(MAX_LIMIT).items():
+        names[series_name(name)] += count
+    shown = sorted(reading.label_names(matchers, 0, MAX_TIME_NS) - {NAME, TENANT, TEMPORALITY})
+    for labels, total in census(reading, matchers):
+        for (tenant, name), count in count_labelled(labels, total).items():
+            tenants[tenant] += count
+            names[name] += count
+        for label in (label for label in shown if labels.has_any([label])):
+            for value, count in Counter(filter(None, labels.values(label))).items():
+                pairs[label, value] += round(count * total / len(labels))
+        if total != len(labels):
+            warnings = [_SAMPLED]
     value_bytes: Counter[str] = Counter()
     for (label, value), count in pairs.items():
         value_bytes[label] += len(value.encode()) * count
     lists = {
         "seriesCountByTenant": tenants,
-        "seriesCountByMetricName": _by_series_name(breakdown, limit),
+        "seriesCountByMetricName": names,
         "seriesCountByLabelValuePair": {"=".join(pair): count for pair, count in pairs.items()},
         "labelValueCountByLabelName": Counter(label for label, _ in pairs),
         "memoryInBytesByLabelName": value_bytes,
     }
-    data = {
-        "headStats": {"numSeries": tenants.total(), "numLabelPairs": len(pairs)},
-        **{name: _largest(counts, limit) for name, counts in lists.items()},
-    }
-    return {"data": data, "warnings": [_SAMPLED]} if len(label_sets) > MAX_LABEL_SETS else {"data": data}
-
-
-def _by_series_name(breakdown: Breakdown, limit: int) -> Counter[str]:
-    """`cpu.util` is `cpu_util` in a query, unless it is a labelled series."""
-    stored = breakdown.by_name(limit)
-    counts = Counter(breakdown.labelled_by_name([name for name in stored if series_name(name) != name]))
-    for name, others in (Counter(stored) - counts).items():
-        counts[series_name(name)] += others
-    return counts
+    head = {"numSeries": tenants.total(), "numLabelPairs": len(pairs)}
+    return {"headStats": head, **{name: _largest(counts, limit) for name, counts in lists.items()}}, warnings
 
 
 def _largest(counts: Mapping[str, int], limit: int) -> list[dict[str, Any]]:

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from gnocchilite.archive import LabelledReading
 from gnocchilite.backends import Backends
-from gnocchilite.model.access import AccessRules, Caller
+from gnocchilite.model.access import AccessRules, Caller, Target, creator_fields
+from gnocchilite.model.labelled import TENANT
 from gnocchilite.model.matchers import Matcher
-from gnocchilite.model.metrics import Metric
-from gnocchilite.query.promql.selection.source import StoredSeries
+from gnocchilite.model.metrics import tenant_of
+from gnocchilite.query.promql.selection.source import Matchers, StoredSeries
 from gnocchilite.query.promql.selection.stores import Period
 from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints
 
@@ -16,37 +18,49 @@ _METRICS_AT_ONCE = 2000
 
 
 class Deletion:
-    """Deletes nothing unless the caller may delete all that matches."""
+    """Deletes nothing unless the caller may delete all that matches. No limit of a query applies."""
 
-    def __init__(self, backends: Backends, access: AccessRules, caller: Caller) -> None:
+    def __init__(
+        self, backends: Backends, access: AccessRules, caller: Caller, project_label: str | None
+    ) -> None:
         self._indexer, self._archive = backends.indexer, backends.archive
-        self._access, self._caller = access, caller
+        self._access, self._caller, self._project_label = access, caller, project_label
         access.enforce_on_any(caller, "replace measures")
 
-    def run(
-        self, source: StoredSeries, selectors: Sequence[Sequence[Matcher]], period: Period | None
-    ) -> None:
+    def run(self, source: StoredSeries, selectors: Sequence[Matchers], period: Period | None) -> None:
         """Without a period, labelled series go altogether, and no longer count towards a quota."""
-        if not (finder := source.metrics(())):
-            return
-        rows = np.unique(np.concatenate([NO_INTS, *(finder.whole_metrics(each) for each in selectors)]))
-        table = finder.table
-        rows = table.keys.last_rows(rows)
-        goes = table.label_sets.is_labelled[table.sets[rows]] & (period is None)
-        emptied, removed = table.keys[rows[~goes]], table.keys[rows[goes]]
-        for rule, keys in (("replace measures", table.keys[rows]), ("delete metric", removed)):
-            for metrics in self._metrics(keys):
-                self._access.enforce_on_metrics(self._caller, rule, metrics)
+        reading, labelled, metrics = source.labelled.reading, [], [NO_INTS]
         start_ns, stop_ns = period or (0, MAX_TIME_NS)
-        if len(emptied) and start_ns < stop_ns:
-            self._archive.delete_range(emptied, start_ns, stop_ns)
-        for metrics in self._metrics(removed):
-            self._indexer.metrics.delete_ids([metric.id for metric in metrics])
-            self._indexer.resources.delete_bare(
-                {metric.resource_id for metric in metrics if metric.resource_id}
-            )
+        for matchers in selectors:
+            if of_metrics := source.metrics(matchers):
+                metrics.append(of_metrics.whole_metrics(matchers))
+            stored = source.labelled.stored_matchers(matchers)
+            labelled.append(reading.indexed(stored, start_ns, stop_ns))
+            for rule in ("replace measures",) if period else ("replace measures", "delete metric"):
+                if not self._access.allows(self._caller, rule):
+                    for target in self._targets(reading, stored):
+                        self._access.enforce(self._caller, rule, target)
+        self._enforce_on_metrics(keys := np.unique(np.concatenate(metrics)))
+        if len(keys) and start_ns < stop_ns:
+            self._archive.delete_range(keys, start_ns, stop_ns)
+        if len(keys := np.concatenate(labelled)) and start_ns < stop_ns:
+            self._archive.labelled.delete(np.unique(keys, axis=0), start_ns, stop_ns)
 
-    def _metrics(self, keys: Ints) -> Iterator[list[Metric]]:
+    def _targets(self, reading: LabelledReading, matchers: Matchers) -> Iterator[Target]:
+        """A labelled series counts as made by its tenant, or by a service if `project_label` assigns it."""
+        caller, label = self._caller, self._project_label
+        for tenant in reading.label_values(TENANT, matchers, *Period()):
+            is_maker = {tenant == tenant_of(caller.creator)}
+            if label:
+                own = [*matchers, Matcher(TENANT, "=", tenant)]
+                if not len(reading.indexed([*own, Matcher(label, "!=", tenant)])):
+                    is_maker.clear()
+                if len(reading.indexed([*own, Matcher(label, "=", tenant)])):
+                    is_maker.add(self._access.allows(caller, "admin_or_service"))
+            for each in is_maker:
+                yield {**(creator_fields(caller.creator) if each else {}), "resource.project_id": tenant}
+
+    def _enforce_on_metrics(self, keys: Ints) -> None:
         for start in range(0, len(keys), _METRICS_AT_ONCE):
-            some = keys[start : start + _METRICS_AT_ONCE].tolist()
-            yield list(self._indexer.metrics.by_keys(some).values())
+            metrics = self._indexer.metrics.by_keys(keys[start : start + _METRICS_AT_ONCE].tolist())
+            self._access.enforce_on_metrics(self._caller, "replace measures", metrics.values())

@@ -146,6 +146,12 @@ class Parameters:
     def limit(self) -> int | None:
         return self._optional("limit", _limit, 0) or None
 
+    def list_length(self, default: int, most: int) -> int:
+        """A `limit` that must not be 0."""
+        if not 1 <= (length := self._optional("limit", _limit, default)) <= most:
+            raise Invalid(f'invalid parameter "limit": it must be from 1 to {most}')
+        return length
+
     def lookback_ms(self) -> int:
         given_ms = self._optional("lookback_delta", _duration_ms, 0)
         return given_ms if given_ms > 0 else round(self.options.lookback * 1000)

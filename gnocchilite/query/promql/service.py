@@ -10,11 +10,13 @@ import msgspec
 
 from gnocchilite._core import LabelSets
 from gnocchilite.backends import Backends
+from gnocchilite.config.ingest import RemoteWriteOptions
 from gnocchilite.config.query import QueryOptions
+from gnocchilite.indexer.metrics.breakdown import Breakdown
 from gnocchilite.model.access import AccessRules, Caller
 from gnocchilite.model.errors import Invalid, TooLarge
-from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.query.limits import ExecutionFailed, QueryBudget
+from gnocchilite.query.promql.cardinality import DEFAULT_LIMIT, MAX_LIMIT, cardinality
 from gnocchilite.query.promql.deletion import Deletion
 from gnocchilite.query.promql.evaluation.evaluator import Evaluator
 from gnocchilite.query.promql.index.index import MetricIndex
@@ -58,10 +60,7 @@ class Service:
         self._backends, self._index, self._parameters = backends, index, parameters
         self._access, self._caller = access, caller
         self._budget = QueryBudget(limits, parameters.timeout_s())
-        self._viewer = Viewer(
-            access.metric_filter(caller, "get measures"),
-            access.resource_filter(caller, "search resource", GENERIC),
-        )
+        self._viewer = Viewer(access, caller)
         self.truncated = False
         self.warnings: list[str] = []
 
@@ -111,8 +110,17 @@ class Service:
 
     def delete_series(self) -> None:
         """By the labels that the series have now, whatever `use_history` says."""
-        deletion, selectors = Deletion(self._backends, self._access, self._caller), self._required_selectors()
-        deletion.run(self.source(with_history=False), selectors, self._parameters.period())
+        project_label = self._backends.config.get(RemoteWriteOptions).project_label
+        deletion = Deletion(self._backends, self._access, self._caller, project_label)
+        selectors, period = self._required_selectors(), self._parameters.period()
+        self._backends.archive.labelled.refresh()  # so that series that are still queued are found
+        deletion.run(self.source(with_history=False), selectors, period)
+
+    def cardinality(self) -> dict[str, Any]:
+        labelled, limit = self.source().labelled, self._parameters.list_length(DEFAULT_LIMIT, MAX_LIMIT)
+        metrics = Breakdown(self._backends.indexer.database, self._viewer.metrics)
+        data, self.warnings = cardinality(labelled.reading, labelled.stored_matchers(()), metrics, limit)
+        return data
 
     def targets(self) -> dict[str, Any]:
         parameters, active = self._parameters, []

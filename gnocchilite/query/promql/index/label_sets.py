@@ -31,7 +31,6 @@ class LabelSet(msgspec.Struct, gc=False):
     id: str
     labels: Labels
     owner: tuple[str | None, str | None]
-    is_labelled: bool = False  # holds labelled series, whose names and labels stay as they came
     ended_ns: int = MAX_TIME_NS
     until_ns: int = MAX_TIME_NS  # when the next revision began
 
@@ -46,8 +45,7 @@ class ResourceLabels:
         self._name_of_pair = Postings(np.int32)
         self._entries, self._starts = Postings(np.int32), Column(np.int64)  # each set's run of pairs
         self._id_hashes, self._is_outdated = Postings(np.int64), Column(bool)
-        self.signatures = Column(np.int64)  # equal for sets of the same labels
-        self.owner, self.is_labelled = Column(np.int32), Column(bool)
+        self.owner = Column(np.int32)
         self.ended_ns, self.until_ns = Column(np.int64), Column(np.int64)
         self.current = Column(np.int32)  # the resource's current set
         self.has_past, self.outdated = False, 0
@@ -66,18 +64,14 @@ class ResourceLabels:
         numbers = np.arange(len(self), len(self) + len(sets))
         if not sets:
             return numbers
-        ids, labels, owners, are_labelled, ended_ns, until_ns = zip(
-            *map(msgspec.structs.astuple, sets), strict=True
-        )
+        ids, labels, owners, ended_ns, until_ns = zip(*map(msgspec.structs.astuple, sets), strict=True)
         entries = self.pairs.numbers(chain.from_iterable(map(dict.items, labels)))
         edges = np.cumsum([0, *map(len, labels)])
         self._starts.extend(len(self._entries) + edges[1:])
         self._entries.extend(entries)
-        self.signatures.extend(np.diff(np.append(0, scrambled(entries).cumsum())[edges]))
         self._id_hashes.extend(list(map(hash, ids)))
         self._is_outdated.extend(np.zeros(len(sets), bool))
         self.owner.extend(self.owners.numbers(owners))
-        self.is_labelled.extend(are_labelled)
         self.ended_ns.extend(ended_ns)
         self.until_ns.extend(until_ns)
         current = numbers[self.until_ns[numbers] == MAX_TIME_NS]
@@ -153,13 +147,3 @@ class ResourceLabels:
         starts = self._starts[sets]
         counts = self._starts[sets + 1] - starts
         return self._entries[run_rows(starts, counts)], counts
-
-
-def scrambled(numbers: np.ndarray) -> Ints:
-    """Spread over 64 bits, so that sums of different numbers differ."""
-    bits = (numbers + 1).astype(np.uint64)
-    for _ in range(2):
-        bits *= np.uint64(0x9E3779B97F4A7C15)
-        bits ^= bits >> np.uint64(29)
-    spread: Ints = bits.view(np.int64)
-    return spread

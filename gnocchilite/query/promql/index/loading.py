@@ -9,7 +9,6 @@ import numpy as np
 from gnocchilite.indexer import Indexer
 from gnocchilite.indexer.changes import Changes
 from gnocchilite.indexer.metrics.bulk import MetricColumns, ResourceRow
-from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.query.promql.index.label_sets import LabelSet, Owner
 from gnocchilite.query.promql.index.naming import METRIC_ID, Naming
 from gnocchilite.query.promql.index.table import SeriesTable
@@ -90,7 +89,6 @@ class Loader:
             row.id,
             self._naming.resource_labels(row),
             (row.creator, row.project_id),
-            row.type == LABEL_SET.name,
             MAX_TIME_NS if row.ended_ns is None else row.ended_ns,
             MAX_TIME_NS if row.revision_end_ns is None else row.revision_end_ns,
         )

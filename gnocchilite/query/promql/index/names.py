@@ -31,10 +31,6 @@ class Names:
 
     def _apply(self, changes: Changes) -> None:
         if changes.everything or len(changes.keys) + sum(length for _, length in changes.made) > _MOST_KEYS:
-            self._names = _spelt(self._bulk.names())
+            self._names = set(map(series_name, self._bulk.names()))
         elif keys := [*changes.keys, *changes.made_keys()]:
-            self._names.update(_spelt(self._bulk.names(keys)))
-
-
-def _spelt(names: Sequence[str]) -> set[str]:
-    return {*names, *map(series_name, names)}
+            self._names.update(set(map(series_name, self._bulk.names(keys))))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from gnocchilite.indexer.metrics.bulk import ResourceRow
-from gnocchilite.model.labelled import LABEL_SET, LABELS, NAME
+from gnocchilite.model.labelled import NAME, TENANT
 from gnocchilite.model.resource_types import ResourceType
 from gnocchilite.series.prometheus import format_decimal
 
@@ -16,7 +16,7 @@ Labels: TypeAlias = dict[str, str]  # never holds an empty value
 AGGREGATION, GRANULARITY, METRIC_ID = "aggregation", "granularity", "metric_id"
 _COMMON_LABELS = ("resource_id", "resource_type", "original_resource_id", "creator", "project_id", "user_id")
 # Put before a label's name when it is taken, as Prometheus does.
-TAKEN_PREFIX = "exported_"
+_TAKEN_PREFIX = "exported_"
 
 _UNFIT_FOR_SERIES = re.compile(r"[^a-zA-Z0-9_:]|^(?=[0-9])")
 _UNFIT_FOR_LABELS = re.compile(r"[^a-zA-Z0-9_]|^(?=[0-9])")
@@ -29,13 +29,13 @@ def series_name(metric_name: str) -> str:
 
 def _label_names(resource_type: ResourceType) -> dict[str, str]:
     """A distinct label for each attribute. Those whose names need no change choose first."""
-    taken, names = {NAME, AGGREGATION, GRANULARITY, METRIC_ID, *_COMMON_LABELS}, {}
+    taken, names = {NAME, TENANT, AGGREGATION, GRANULARITY, METRIC_ID, *_COMMON_LABELS}, {}
     for attribute in sorted(
         resource_type.attributes, key=lambda name: (bool(_UNFIT_FOR_LABELS.search(name)), name)
     ):
         label = _UNFIT_FOR_LABELS.sub("_", attribute) or "_"
         while label in taken:
-            label = TAKEN_PREFIX + label
+            label = _TAKEN_PREFIX + label
         taken.add(label)
         names[attribute] = label
     return names
@@ -45,13 +45,6 @@ def _label_value(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     return format_decimal(value) if isinstance(value, float) else str(value)
-
-
-def _plain_labels(written: Labels) -> Labels:
-    """A label set made through /v1 may have what is no label, and would then hide that it has a twin."""
-    if NAME in written or "" in written or "" in written.values():
-        return {label: value for label, value in written.items() if value and label not in ("", NAME)}
-    return written
 
 
 class Naming:
@@ -64,8 +57,6 @@ class Naming:
 
     def resource_labels(self, row: ResourceRow) -> Labels:
         type_name, attributes = row.type, msgspec.json.decode(row.attributes)
-        if type_name == LABEL_SET.name and isinstance(written := attributes.get(LABELS), dict):
-            return _plain_labels(written)
         common = row.id, row.type, row.original_resource_id, row.creator, row.project_id, row.user_id
         labels = {label: value for label, value in zip(_COMMON_LABELS, common, strict=True) if value}
         names = self.label_names.get(type_name, {})

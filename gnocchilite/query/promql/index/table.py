@@ -8,7 +8,7 @@ from gnocchilite._core import LabelSets
 from gnocchilite.indexer.metrics.bulk import MetricColumns
 from gnocchilite.model.labelled import NAME
 from gnocchilite.query.promql.index.columns import Column, Postings, Symbols, distinct
-from gnocchilite.query.promql.index.label_sets import ResourceLabels, scrambled
+from gnocchilite.query.promql.index.label_sets import ResourceLabels
 from gnocchilite.query.promql.index.naming import series_name
 from gnocchilite.series.points import NO_INTS, Ints, Mask, Selector
 
@@ -47,21 +47,17 @@ class SeriesTable:
         return garbage > max(len(self.is_live) + len(self.label_sets) - garbage, _LEAST_GARBAGE)
 
     def add(self, metrics: MetricColumns, sets: Ints) -> None:
+        if not len(sets):
+            return
         kinds = self.kinds.numbers(
             zip(metrics.policy_ids, metrics.creators, metrics.names, metrics.units, strict=True)
         )
-        # Names are worked out once for each kind of metric, in labelled sets and in others.
-        variants = 2 * kinds + self.label_sets.is_labelled[sets]
-        used = distinct(variants)
-        policy_ids, names = [], []
-        for variant in used.tolist():
-            policy_id, _, name, _ = self.kinds.tuples[variant // 2]
-            policy_ids.append(policy_id)
-            names.append((NAME, name if variant % 2 else series_name(name)))
-        places = used.searchsorted(variants)
+        used = distinct(kinds)
+        policy_ids, _, names, _ = zip(*map(self.kinds.tuples.__getitem__, used.tolist()), strict=True)
+        places = used.searchsorted(kinds)
         self.keys.extend(metrics.keys)
         self.sets.extend(sets)
-        self.names.extend(self.label_sets.pairs.numbers(names)[places])
+        self.names.extend(self.label_sets.pairs.numbers((NAME, series_name(name)) for name in names)[places])
         self.kind.extend(kinds)
         self.policy_ids.extend(np.array(policy_ids)[places])
 
@@ -81,14 +77,14 @@ class SeriesTable:
         return self.label_sets.pair_in_each(matches.sets, label)
 
     def twins(self, matches: Matches) -> Ints:
-        """The rows that have the same labels as another."""
+        """The rows that have the same resource and the same name as another, and so the same labels."""
         if len(matches.rows) < 2:
             return NO_INTS
-        signatures = self.label_sets.signatures[matches.sets] + scrambled(self.names[matches.rows])
-        order = signatures.argsort()
-        signatures, rows = signatures[order], matches.rows[order]
-        places = ((signatures[1:] == signatures[:-1]) & (rows[1:] != rows[:-1])).nonzero()[0]
-        return rows[np.isin(signatures, signatures[places])] if len(places) else NO_INTS
+        rows = distinct(matches.rows)
+        identities = self.sets[rows].astype(np.int64) << 32 | self.names[rows]
+        ordered = np.sort(identities)
+        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+        return rows[np.isin(identities, repeated)] if len(repeated) else NO_INTS
 
     def labels(self, matches: Matches) -> LabelSets:
         return self.label_sets.labels(matches.sets, self.names[matches.rows])

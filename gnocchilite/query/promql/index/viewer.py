@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from gnocchilite.model.access import creator_fields
+from gnocchilite.model.access import AccessRules, Caller, creator_fields
 from gnocchilite.model.filters import EVERYTHING, Compare, Filter, Or
+from gnocchilite.model.metrics import tenant_of
+from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.query.promql.index.columns import by_symbol
 from gnocchilite.query.promql.index.label_sets import Owner
 from gnocchilite.query.promql.index.table import Matches, SeriesTable
@@ -13,9 +15,11 @@ from gnocchilite.series.points import Mask
 class Viewer:
     """A series shows its resource's attributes, so it takes the right to see both."""
 
-    def __init__(self, metrics: Filter, resources: Filter) -> None:
-        self.metrics, self.resources = metrics, resources
-        self.sees_all = metrics == resources == EVERYTHING
+    def __init__(self, access: AccessRules, caller: Caller) -> None:
+        self.metrics = access.metric_filter(caller, "get measures")
+        self.resources = access.resource_filter(caller, "search resource", GENERIC)
+        # Of labelled series, a caller sees either all or those of their own tenant.
+        self.sees_all, self.tenant = self.metrics == self.resources == EVERYTHING, tenant_of(caller.creator)
 
     def sees(self, table: SeriesTable, matches: Matches) -> Mask:
         def by_owner(holds: Callable[[Owner], bool]) -> Mask:

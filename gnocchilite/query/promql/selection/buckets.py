@@ -13,15 +13,10 @@ from gnocchilite.query.promql.selection.spans import CHANGES, COUNTERS, LATEST, 
 from gnocchilite.series.points import Floats, Ints, Mask, Points
 from gnocchilite.series.prometheus import STALE, is_stale
 from gnocchilite.series.runs import floor_to, run_rows, run_starts
-from gnocchilite.series.sets import SeriesSet
 from gnocchilite.series.summaries import offsets_ns
 
 # Reads some methods of one granularity, for the series and the period at hand.
-ReadMethods: TypeAlias = Callable[[Sequence[str]], list[SeriesSet]]
-
-
-def _points(found: SeriesSet) -> Points:
-    return Points(np.arange(len(found.counts)).repeat(found.counts), found.times_ns, found.values)
+ReadMethods: TypeAlias = Callable[[Sequence[str]], list[Points]]
 
 
 def _find(points: Points, wanted: Points) -> tuple[Ints, Mask]:
@@ -32,9 +27,7 @@ def _find(points: Points, wanted: Points) -> tuple[Ints, Mask]:
     return rows, (points.keys[rows] == wanted.keys) & (points.times_ns[rows] == wanted.times_ns)
 
 
-def summarised(
-    read: ReadMethods, policy: ArchivePolicy, function: str, *, may_spread: bool
-) -> tuple[Spans, Points]:
+def summarised(read: ReadMethods, function: str, *, may_spread: bool) -> tuple[Spans, Points]:
     """The spans of the buckets that have a summary, and the starts of those that have none."""
     total = TOTALS.get(function, "sum")
     names = {"count", "first_ms", "last_ms", "edge"}
@@ -48,9 +41,9 @@ def summarised(
         names.add("last" if function in LATEST else "first")
     if function == INSTANT:
         names |= {"previous_ms", "ended_ms"}
-    plain, *rest = read([usual_method(policy), *(SUMMARY + name for name in names)])
+    others, *rest = read([SUMMARY + name for name in names])
     found = dict(zip(names, rest, strict=True))
-    buckets = _points(found["count"])
+    buckets = found["count"]
 
     def column(name: str) -> Floats:
         return found[name].values if name in found else np.zeros(len(buckets))
@@ -61,12 +54,11 @@ def summarised(
     counts = buckets.values.astype(np.int64)
     columns = map(column, ("first", "last", total, "lost"))
     inner = Spans.exact(buckets.keys, counts, first_ns, np.maximum(previous_ns, first_ns), last_ns, *columns)
-    pieces = [inner.where(counts > 0), Spans.of_samples(_points(found["edge"]))]
+    pieces = [inner.where(counts > 0), Spans.of_samples(found["edge"])]
     if function == INSTANT:
-        ended = _points(found["ended_ms"]).where(found["ended_ms"].values > 0)
+        ended = found["ended_ms"].where(found["ended_ms"].values > 0)
         markers = Points(ended.keys, ended.times_ns + offsets_ns(ended.values), np.full(len(ended), STALE))
         pieces.append(Spans.of_samples(markers))
-    others = _points(plain)
     is_same = np.array_equal(others.times_ns, buckets.times_ns) and np.array_equal(others.keys, buckets.keys)
     return Spans.join(pieces), others[:0] if is_same else others[~_find(buckets, others)[1]]
 
@@ -76,7 +68,7 @@ def guessed(
     policy: ArchivePolicy,
     step_ns: int,
     function: str,
-    buckets: Points | None = None,
+    among: Points | None = None,
     method: str | None = None,
 ) -> Spans:
     """Spans for buckets without a summary, or for those of the one `method` that a selector names.
@@ -85,8 +77,8 @@ def guessed(
     """
     fitting = "last" if function in (*TRENDS, *LATEST) else function.removesuffix("_over_time")
     names = [] if method else sorted({fitting, "count"} & policy.methods)
-    plain, *others = map(_points, read([method or usual_method(policy), *names]))
-    buckets = plain if buckets is None else buckets
+    plain, *others = read([method or usual_method(policy), *names])
+    buckets = plain if among is None else plain[_find(among, plain)[1]]
     buckets = buckets.where(~is_stale(buckets.values))
 
     def column(name: str, otherwise: Floats) -> tuple[Floats, Mask]:
@@ -138,12 +130,10 @@ def hold_moves(starts: Points, step_ns: Ints | int, moves: Points) -> Mask:
     return first < stop
 
 
-def nested_steps_ns(policy: ArchivePolicy) -> list[int]:
-    """Its granularities, finest first, less any whose buckets straddle those of one that is kept longer."""
+def nested(steps_ns: Sequence[int]) -> list[int]:
+    """Finest first, less any granularity whose buckets straddle those of one that was listed before it."""
     kept: list[int] = []
-    for step_ns in sorted(
-        policy.stored_granularities_ns, key=lambda ns: -(policy.retention_ns(ns) or np.inf)
-    ):
+    for step_ns in steps_ns:
         if all(max(step_ns, other_ns) % min(step_ns, other_ns) == 0 for other_ns in kept):
             kept.append(step_ns)
     return sorted(kept)

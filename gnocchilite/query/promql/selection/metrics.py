@@ -83,11 +83,6 @@ class Metrics:
             if on_id:
                 rows = labels.matching([each.compiled for each in on_id]).nonzero()[0]
                 some, labels = some.only(rows), labels.take(rows)
-            if len(labels) and self.table.label_sets.is_labelled[some.sets].all():
-                choosing = [each.compiled for each in matchers if each.label in CHOOSING_LABELS]
-                if len(rows := labels.matching(choosing).nonzero()[0]):
-                    found.append(Alike(policy, Choice("", 0, {}), some.only(rows), labels.take(rows)))
-                    continue
             for choice in choices(policy, matchers) if len(labels) else ():
                 found.append(Alike(policy, choice, some, choice.named(labels)))
         self._budget.allow_series(sum(len(alike.labels) for alike in found))
@@ -154,8 +149,6 @@ class Metrics:
         for policy_id in distinct(policy_ids).tolist():
             policy, chosen = self._policies[policy_id], policy_ids == policy_id
             step_ns = policy.coarsest_ns if is_named else usual_step_ns(policy)
-            if not is_named and self.table.label_sets.is_labelled[matches.sets[chosen]].all():
-                step_ns = 0
             # An instant selector may look back over two buckets.
             reach = Period.between(period.start_ns - 2 * step_ns, period.stop_ns)
             start_ns[chosen], stop_ns[chosen] = reach.rounded(step_ns) if is_named else reach

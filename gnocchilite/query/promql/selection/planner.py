@@ -23,8 +23,8 @@ from gnocchilite.query.promql.selection.rows import keep, merged, series_of
 from gnocchilite.query.promql.selection.spans import CHANGES, LATEST, SUMMARISED, Spans, window_edges_ns
 from gnocchilite.query.promql.selection.stores import Keys, Period, Store
 from gnocchilite.series.points import NO_FLOATS, NO_INTS, NO_POINTS, Ints, Mask, Points, Selector
+from gnocchilite.series.prometheus import is_histogram
 from gnocchilite.series.runs import floor_to, run_lengths, run_starts
-from gnocchilite.series.sets import SeriesSet
 
 T = TypeVar("T")
 Part: TypeAlias = tuple[Ints, Samples]  # the places of some series, and their samples
@@ -93,7 +93,7 @@ class Planner:
         leaders = places.searchsorted(places) if self._has_replicas else slice(None)
         for policy, chosen in self._store.policies(keys[leaders]):
             rest = every.only(chosen)
-            if step_ns := self._summary_step_ns(policy):
+            if step_ns := self._summary_step_ns():
                 unsettled, read = [NO_INTS], partial(self._from_summaries, policy, step_ns)
                 for part, is_settled in self._in_chunks(rest, step_ns // _SUMMARY_COLUMNS, read):
                     yield part
@@ -144,30 +144,31 @@ class Planner:
         """Also says for which series the summaries will do. The others have no rows."""
         request, from_ns = self._request, np.maximum(chunk.samples_from_ns, self._period.start_ns)
         period = Period(int(from_ns.min()), max(self._period.stop_ns, int(from_ns.min()))).rounded(step_ns)
-        read, cut_ns = partial(self._read_buckets, chunk, step_ns, period), self._cut_buckets_ns(step_ns)
-        spans, lacking = buckets.summarised(read, policy, request.function, may_spread=False)
+        read = partial(self._read_buckets, self._store.summaries, chunk, step_ns, period)
+        cut_ns = self._cut_buckets_ns(step_ns)
+        spans, lacking = buckets.summarised(read, request.function, may_spread=False)
         starts_ns = floor_to(spans.first_ns, step_ns)
         spans = spans.where((starts_ns >= chunk.samples_from_ns[spans.series]) & ~np.isin(starts_ns, cut_ns))
-        is_settled = self._store.buckets_from(chunk.keys, step_ns, period) <= from_ns
+        is_settled = self._store.summaries_from(chunk.keys, step_ns, period) <= from_ns
         is_settled &= (chunk.samples_from_ns % step_ns == 0) | (from_ns > chunk.samples_from_ns + step_ns)
         is_settled[lacking.keys[lacking.times_ns >= chunk.samples_from_ns[lacking.keys]]] = False
         is_settled[spans.series[self._are_cut(chunk, spans)]] = False
         pieces = [self._read_samples(chunk, Period(ns, ns + step_ns)) for ns in cut_ns.tolist()]
-        for piece in pieces:
-            if piece.histograms:  # rows of two tables cannot be joined
-                is_settled[series_of(piece)[np.isnan(piece.values)]] = False
         nothing = Samples(np.zeros_like(chunk.places), NO_INTS, NO_FLOATS)
-        samples = merged([nothing, *(piece._replace(histograms=None) for piece in pieces)])
+        samples = merged([nothing, *pieces])
         if chunk.samples_from_ns.max() > self._period.start_ns:
             samples, spans = self._with_buckets(chunk, policy, samples, spans)
+        # A histogram that came between two reads must not be taken from the wrong table.
+        is_settled[series_of(samples)[is_histogram(samples.values)]] = False
         samples, spans = keep(samples, is_settled[series_of(samples)]), spans.where(is_settled[spans.series])
         return (chunk.places, self._weighted(chunk, samples, spans)), is_settled
 
     def _from_archive(self, policy: ArchivePolicy, choice: Choice, chunk: _Chunk) -> Part:
         falls_back = chunk.samples_from_ns.max() > self._period.start_ns
         period = self._period.rounded(policy.coarsest_ns if falls_back else choice.step_ns)
-        [found] = self._read_buckets(chunk, choice.step_ns, period, [choice.method])
-        samples, spans = Samples(found.counts, found.times_ns, found.values), Spans()
+        [found] = self._read_buckets(self._store.buckets, chunk, choice.step_ns, period, [choice.method])
+        counts = np.bincount(found.keys, minlength=len(chunk.places))
+        samples, spans = Samples(counts, found.times_ns, found.values), Spans()
         if falls_back:
             samples, spans = self._with_buckets(chunk, policy, samples, spans, choice)
         if len(moves := self._moves(chunk)):
@@ -179,15 +180,12 @@ class Planner:
 
     # Summaries in place of samples
 
-    def _summary_step_ns(self, policy: ArchivePolicy) -> int | None:
+    def _summary_step_ns(self) -> int | None:
         """The granularity whose summaries are likely to give the samples' own answer sooner."""
-        request = self._request
-        if request.function not in SUMMARISED or self._has_replicas:
+        if self._request.function not in SUMMARISED or self._has_replicas:
             return None
-        # A granularity that the policy has gained since may not have been filled yet.
-        for definition in reversed(policy.unfitted_shape.definitions):
-            step_ns = definition.granularity_ns
-            is_worth_it = HOUR_NS <= step_ns <= request.span_ms * MILLISECOND_NS // _LEAST_BUCKETS
+        for step_ns in self._store.summary_steps_ns():
+            is_worth_it = self._request.span_ms * MILLISECOND_NS >= _LEAST_BUCKETS * step_ns
             if is_worth_it and len(self._cut_buckets_ns(step_ns)) <= _MOST_CUT_BUCKETS:
                 return step_ns
         return None
@@ -212,7 +210,11 @@ class Planner:
         choice: Choice | None = None,
     ) -> tuple[Samples, Spans]:
         """Each time before the samples begin is covered by the finest granularity that still has it."""
-        steps_ns = [ns for ns in buckets.nested_steps_ns(policy) if not choice or ns > choice.step_ns]
+        steps_ns = [
+            ns
+            for ns in buckets.nested(self._store.stored_steps_ns(chunk.keys))
+            if not choice or ns > choice.step_ns
+        ]
         if not steps_ns:
             return samples, spans
         # A guess at a counter's bucket goes by the bucket before.
@@ -237,17 +239,17 @@ class Planner:
     def _spans(
         self, chunk: _Chunk, policy: ArchivePolicy, step_ns: int, period: Period, choice: Choice | None
     ) -> Spans:
-        function, read = self._request.function, partial(self._read_buckets, chunk, step_ns, period)
+        function, store = self._request.function, self._store
+        read, read_summaries = (
+            partial(self._read_buckets, each, chunk, step_ns, period)
+            for each in (store.buckets, store.summaries)
+        )
         if choice:
             return buckets.guessed(read, policy, step_ns, function, method=choice.method)
-        if not policy.has_summaries(step_ns):
-            return buckets.guessed(read, policy, step_ns, function)
-        spans, lacking = buckets.summarised(read, policy, function, may_spread=True)
-        return (
-            Spans.join([spans, buckets.guessed(read, policy, step_ns, function, lacking)])
-            if lacking
-            else spans
-        )
+        spans, lacking = buckets.summarised(read_summaries, function, may_spread=True)
+        if not len(lacking):
+            return spans
+        return Spans.join([spans, buckets.guessed(read, policy, step_ns, function, lacking)])
 
     # From spans to samples
 
@@ -316,10 +318,15 @@ class Planner:
         return samples
 
     def _read_buckets(
-        self, chunk: _Chunk, step_ns: int, period: Period, methods: Sequence[str]
-    ) -> list[SeriesSet]:
+        self,
+        read: Callable[..., list[Points]],
+        chunk: _Chunk,
+        step_ns: int,
+        period: Period,
+        methods: Sequence[str],
+    ) -> list[Points]:
         """A bucket counts as one sample, however many of its methods are read."""
-        found = self._read(chunk, partial(self._store.buckets, chunk.keys, step_ns, methods, period))
+        found = self._read(chunk, partial(read, chunk.keys, step_ns, methods, period))
         self._points += sum(map(len, found))
         self._budget.count_samples(max(map(len, found)))
         return found

@@ -4,8 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 
+import numpy as np
+
 from gnocchilite._core import LabelSets
 from gnocchilite.backends import Backends
+from gnocchilite.model.labelled import NAME, TENANT
 from gnocchilite.model.matchers import Matcher
 from gnocchilite.query.limits import QueryBudget
 from gnocchilite.query.promql.index.index import MetricIndex
@@ -14,6 +17,7 @@ from gnocchilite.query.promql.index.viewer import Viewer
 from gnocchilite.query.promql.parameters import Parameters
 from gnocchilite.query.promql.samples import SamplePart, SampleRequest
 from gnocchilite.query.promql.selection.estimates import Estimates
+from gnocchilite.query.promql.selection.labelled import Labelled
 from gnocchilite.query.promql.selection.listing import MetricListing
 from gnocchilite.query.promql.selection.metrics import Metrics
 from gnocchilite.query.promql.selection.stores import Period
@@ -36,6 +40,8 @@ class StoredSeries:
     ) -> None:
         self._backends, self._index, self._viewer, self._budget = backends, index, viewer, budget
         self._max_tries, self._with_history = parameters.options.max_candidates, with_history
+        reading = backends.archive.labelled.reading(budget.check_time)
+        self.labelled = Labelled(reading, viewer, parameters.replica_labels(), budget)
         self.estimates = Estimates()
 
     def metrics(self, matchers: Matchers) -> Metrics | None:
@@ -49,7 +55,7 @@ class StoredSeries:
         return Metrics(self._backends, matching, self._budget)
 
     def select(self, request: SampleRequest) -> tuple[LabelSets, Iterator[SamplePart]]:
-        found: list[tuple[LabelSets, Iterator[SamplePart]]] = []
+        found = list(self.labelled.select(request, self.estimates))
         if metrics := self.metrics(request.matchers):
             found += metrics.select(request, self.estimates)
         if len(found) == 1:
@@ -59,27 +65,46 @@ class StoredSeries:
             parts.append(_shifted(own, first_row))
             first_row += len(labels)
         self._budget.allow_series(first_row)
-        return LabelSets.concatenate([labels for labels, _ in found]), chain.from_iterable(parts)
+        return _told_apart(
+            LabelSets.concatenate([labels for labels, _ in found]), self._viewer.tenant
+        ), chain(*parts)
 
     def series(self, matchers: Matchers, period: Period | None, limit: int | None) -> LabelSets:
         """At least `limit` of them, if there are so many. They may repeat."""
-        found = []
+        found = [self.labelled.series(matchers, period or Period(), limit)]
         if metrics := self.metrics(matchers):
             found.append(MetricListing(metrics, period).series(matchers, limit))
         return LabelSets.concatenate(found)
 
     def label_names(self, matchers: Matchers, period: Period | None) -> set[str]:
-        names, metrics = set[str](), self.metrics(matchers)
+        names, metrics = self.labelled.label_names(matchers, period or Period()), self.metrics(matchers)
         return names | MetricListing(metrics, period).label_names(matchers) if metrics else names
 
     def label_values(self, matchers: Matchers, period: Period | None, label: str) -> set[str]:
-        values, metrics = set[str](), self.metrics(matchers)
+        values, metrics = (
+            self.labelled.label_values(matchers, period or Period(), label),
+            self.metrics(matchers),
+        )
         return values | MetricListing(metrics, period).label_values(matchers, label) if metrics else values
 
     def units(self) -> dict[str, set[str]]:
         """Every series' name, with the units of its metrics."""
         metrics = self.metrics(())
-        return MetricListing(metrics, None).units() if metrics else {}
+        units = MetricListing(metrics, None).units() if metrics else {}
+        for name in self.labelled.label_values((), Period(), NAME):
+            units.setdefault(name, set()).add("")
+        return units
+
+
+def _told_apart(labels: LabelSets, own_tenant: str) -> LabelSets:
+    """A caller's labelled series that has just the labels of a metric, which follows it, shows its tenant."""
+    distinct, numbers = labels.distinct()
+    if len(distinct) == len(labels):
+        return labels
+    has_later_twin = np.ones(len(labels), bool)
+    has_later_twin[len(labels) - 1 - np.unique(numbers[::-1], return_index=True)[1]] = False
+    both = LabelSets.concatenate([labels, labels.with_label(TENANT, own_tenant)])
+    return both.take(np.arange(len(labels)) + len(labels) * has_later_twin)
 
 
 def _shifted(parts: Iterable[SamplePart], first_row: int) -> Iterator[SamplePart]:

@@ -33,6 +33,7 @@ TRENDS = frozenset((*CHANGES, *COUNTERS, "idelta", "deriv", "predict_linear"))
 
 # A spread span gets a row for each sample, or else at least this many rows in all and in each window.
 _LEAST_ROWS, _ROWS_PER_WINDOW = 60, 4
+_ROWS_PER_CHANGE = 200  # a change is not extrapolated over a gap of several samples, so gaps must be short
 
 
 class Spans(NamedTuple):
@@ -152,9 +153,11 @@ class Spans(NamedTuple):
         if request.function not in SUMMARISED:  # the function takes no weights
             return inner
         windows = (self.last_ns - self.first_ns) // MILLISECOND_NS // request.window_ms + 1
-        rows: Ints = np.minimum(inner, np.maximum(_ROWS_PER_WINDOW * windows, _LEAST_ROWS))
+        rows_each = _ROWS_PER_CHANGE if request.function in CHANGES else _ROWS_PER_WINDOW
+        rows: Ints = np.minimum(inner, np.maximum(rows_each * windows, _LEAST_ROWS))
         return rows
 
+    @np.errstate(all="ignore")
     def spread(self, request: SampleRequest, series_count: int, moves: Points) -> Samples:
         """Of spans of two samples or more: the first and the last, and even rows for those between.
 
@@ -193,7 +196,7 @@ class Spans(NamedTuple):
             return self.first + (self.last + self.lost - self.first) * share
         if TOTALS.get(function, "sum") != "sum":
             return self.total
-        return (self.total - self.first - self.last) / (self.counts - 2)
+        return (self.total - self.first - self.last) / np.maximum(self.counts - 2, 1)
 
 
 def window_edges_ns(request: SampleRequest) -> tuple[Ints, Ints]:

@@ -1,18 +1,19 @@
 """What the planner reads: one interface, which both kinds of series have."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gnocchilite.archive import Archive, Selection
+from gnocchilite.archive import Archive, LabelledReading, Selection
 from gnocchilite.model.policies import ArchivePolicy
+from gnocchilite.model.time import HOUR_NS
 from gnocchilite.query.promql.samples import Samples
-from gnocchilite.series.points import MAX_TIME_NS, Ints
+from gnocchilite.query.promql.selection.archives import usual_method
+from gnocchilite.series.points import MAX_TIME_NS, Ints, Points
 from gnocchilite.series.sets import SeriesSet
 
-Keys: TypeAlias = NDArray[Any]  # a row for each series, which only its store understands
+Keys: TypeAlias = Ints  # a row for each series, which only its store understands
 
 _LATEST_NS = MAX_TIME_NS - 2**59  # leaves room to round up to any granularity
 
@@ -40,23 +41,45 @@ class Period(NamedTuple):
 
 
 class Store(Protocol):
-    """A read of more than `max_points` raises `Invalid`."""
+    """A read of more than `max_points` raises `Invalid` or `TooLarge`.
+
+    In points, a series' key is its place among the keys. A time from which something is kept may be given as
+    0 if it is no later than the period's start.
+    """
 
     def samples(self, keys: Keys, period: Period, max_points: int) -> Samples: ...
 
+    def samples_from(self, keys: Keys, period: Period) -> Ints:
+        """For each series, the time before which only buckets are left."""
+
     def buckets(
         self, keys: Keys, step_ns: int, methods: Sequence[str], period: Period, max_points: int
-    ) -> list[SeriesSet]:
+    ) -> list[Points]:
         """For each method, the buckets that have it. The period is one of whole buckets."""
 
-    def samples_from(self, keys: Keys, period: Period) -> Ints:
-        """For each series, the time before which only buckets are left. It may be 0 if that is no later."""
-
     def buckets_from(self, keys: Keys, step_ns: int, period: Period) -> Ints:
-        """As `samples_from`, the time before which the buckets of one granularity have expired."""
+        """For each series, the time before which the buckets of one granularity have expired."""
 
-    def policies(self, keys: Keys) -> Iterator[tuple[ArchivePolicy, Ints]]:
+    def summaries(
+        self, keys: Keys, step_ns: int, methods: Sequence[str], period: Period, max_points: int
+    ) -> list[Points]:
+        """As `buckets`, after one more entry, which has the buckets that lack a summary too."""
+
+    def summaries_from(self, keys: Keys, step_ns: int, period: Period) -> Ints:
+        """For each series, the time from which every sample that is kept is also in one of those buckets."""
+
+    def policies(self, keys: Keys) -> Iterable[tuple[ArchivePolicy, Ints]]:
         """Each policy, with the places of the keys that have it."""
+
+    def summary_steps_ns(self) -> Sequence[int]:
+        """The granularities whose summaries may be quicker to read than samples, quickest first."""
+
+    def stored_steps_ns(self, keys: Keys) -> Sequence[int]:
+        """The granularities that may outlive the samples, those that are kept longest first."""
+
+
+def _points(found: SeriesSet) -> Points:
+    return Points(np.arange(len(found.counts)).repeat(found.counts), found.times_ns, found.values)
 
 
 class MetricStore(NamedTuple):
@@ -69,17 +92,71 @@ class MetricStore(NamedTuple):
         [found] = self.archive.read_series([Selection.raw(self.policy, keys, *period)], max_points)
         return Samples(found.counts, found.times_ns, found.values)
 
-    def buckets(
-        self, keys: Keys, step_ns: int, methods: Sequence[str], period: Period, max_points: int
-    ) -> list[SeriesSet]:
-        selections = [Selection(self.policy, step_ns, method, keys, *period) for method in methods]
-        return self.archive.read_series(selections, max_points * len(methods))
-
     def samples_from(self, keys: Keys, period: Period) -> Ints:
         return self.archive.retained_from(Selection.raw(self.policy, keys, *period))
+
+    def buckets(
+        self, keys: Keys, step_ns: int, methods: Sequence[str], period: Period, max_points: int
+    ) -> list[Points]:
+        selections = [Selection(self.policy, step_ns, method, keys, *period) for method in methods]
+        return list(map(_points, self.archive.read_series(selections, max_points * len(methods))))
 
     def buckets_from(self, keys: Keys, step_ns: int, period: Period) -> Ints:
         return self.archive.retained_from(Selection(self.policy, step_ns, "", keys, *period))
 
-    def policies(self, keys: Keys) -> Iterator[tuple[ArchivePolicy, Ints]]:
-        yield self.policy, np.arange(len(keys))
+    def summaries(
+        self, keys: Keys, step_ns: int, methods: Sequence[str], period: Period, max_points: int
+    ) -> list[Points]:
+        return self.buckets(keys, step_ns, [usual_method(self.policy), *methods], period, max_points)
+
+    def summaries_from(self, keys: Keys, step_ns: int, period: Period) -> Ints:
+        return self.buckets_from(keys, step_ns, period)
+
+    def policies(self, keys: Keys) -> Iterable[tuple[ArchivePolicy, Ints]]:
+        return [(self.policy, np.arange(len(keys)))]
+
+    def summary_steps_ns(self) -> Sequence[int]:
+        # A granularity that the policy has gained since may not have been filled yet.
+        steps_ns = (each.granularity_ns for each in reversed(self.policy.unfitted_shape.definitions))
+        return [step_ns for step_ns in steps_ns if step_ns >= HOUR_NS]
+
+    def stored_steps_ns(self, keys: Keys) -> Sequence[int]:
+        return sorted(self.policy.stored_granularities_ns, key=self.policy.kept_ns, reverse=True)
+
+
+class LabelledStore(NamedTuple):
+    reading: LabelledReading
+
+    def samples(self, keys: Keys, period: Period, max_points: int) -> Samples:
+        found = self.reading.samples(keys, *period, max_points)
+        return Samples(found.counts, found.times_ns, found.values, found.histograms)
+
+    def samples_from(self, keys: Keys, period: Period) -> Ints:
+        return self.reading.samples_from(keys, period.start_ns)
+
+    def buckets(
+        self, keys: Keys, step_ns: int, methods: Sequence[str], period: Period, max_points: int
+    ) -> list[Points]:
+        table = self.reading.buckets(keys, step_ns, methods, *period, max_points)
+        return list(map(table.points, methods))
+
+    def buckets_from(self, keys: Keys, step_ns: int, period: Period) -> Ints:
+        return self.reading.buckets_from(keys, step_ns, period.start_ns)
+
+    def summaries(
+        self, keys: Keys, step_ns: int, methods: Sequence[str], period: Period, max_points: int
+    ) -> list[Points]:
+        table = self.reading.buckets(keys, step_ns, methods, *period, max_points)
+        return [Points(table.keys, table.times_ns, table.columns[methods[0]]), *map(table.points, methods)]
+
+    def summaries_from(self, keys: Keys, step_ns: int, period: Period) -> Ints:
+        return np.zeros(len(keys), np.int64)
+
+    def policies(self, keys: Keys) -> Iterable[tuple[ArchivePolicy, Ints]]:
+        return self.reading.policies(keys)
+
+    def summary_steps_ns(self) -> Sequence[int]:
+        return [HOUR_NS]
+
+    def stored_steps_ns(self, keys: Keys) -> Sequence[int]:
+        return self.reading.stored_granularities_ns(keys)[::-1]

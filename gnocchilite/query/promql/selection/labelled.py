@@ -1,0 +1,159 @@
+"""Labelled series as a caller sees them: their own without a tenant, and each pair of replicas as one."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gnocchilite._core import LabelSets
+from gnocchilite.archive import LabelledReading
+from gnocchilite.model.labelled import TEMPORALITY, TENANT
+from gnocchilite.model.matchers import Matcher
+from gnocchilite.query.limits import QueryBudget
+from gnocchilite.query.promql.index.viewer import Viewer
+from gnocchilite.query.promql.samples import SamplePart, SampleRequest
+from gnocchilite.query.promql.selection import deltas, replicas
+from gnocchilite.query.promql.selection.archives import CHOOSING_LABELS, choices
+from gnocchilite.query.promql.selection.estimates import Estimates
+from gnocchilite.query.promql.selection.planner import Part, Planner, period_of
+from gnocchilite.query.promql.selection.stores import Keys, LabelledStore, Period
+from gnocchilite.series.points import Ints, Mask
+
+_IS_DELTA = Matcher(TEMPORALITY, "!=", "")
+
+
+class _Series(NamedTuple):
+    """Replicas follow each other in the order of their labels, and have the same place among `labels`."""
+
+    labels: LabelSets
+    keys: Keys
+    places: Ints
+    is_delta: Mask | None = None  # for each key; None if no series is a replica or of deltas
+    has_lone_replica: bool = False
+
+
+class Labelled:
+    """Serves one request."""
+
+    def __init__(
+        self, reading: LabelledReading, viewer: Viewer, replica_labels: Sequence[str], budget: QueryBudget
+    ) -> None:
+        self.reading, self._viewer, self._budget = reading, viewer, budget
+        self._replica_labels, self._store = replica_labels, LabelledStore(reading)
+
+    def stored_matchers(self, matchers: Sequence[Matcher]) -> list[Matcher]:
+        """For the labels as they are stored. The caller's own series match both their tenant and none."""
+        own, stored = self._viewer.tenant, list(matchers)
+        for place, each in enumerate(matchers):
+            if each.label == TENANT and not each.value:
+                stored[place] = Matcher(TENANT, "!=" if each.is_negative else "=", own)
+        return stored if self._viewer.sees_all else [*stored, Matcher(TENANT, "=", own)]
+
+    def select(
+        self, request: SampleRequest, estimates: Estimates
+    ) -> Iterator[tuple[LabelSets, Iterator[SamplePart]]]:
+        series = self._find(request.matchers, period := period_of(request))
+        if series.has_lone_replica:
+            # A replica that stopped just outside the period has a say in which of the other's samples count.
+            series = self._find(request.matchers, period.widened(replicas.MARGIN_NS))
+        if len(series.places):
+            parts = self._parts(series, request, estimates)
+            yield series.labels, (SamplePart(*part, request.window_ms) for part in parts)
+        if naming := _naming(request.matchers):
+            yield from self._archives(request, naming, estimates)
+
+    def series(self, matchers: Sequence[Matcher], period: Period, limit: int | None) -> LabelSets:
+        """At least `limit` of them, if there are so many."""
+        if not limit or limit > self._budget.options.max_series + 1:
+            return self._find(matchers, period).labels
+        series = self._find(matchers, period, enough := limit)
+        while len(series.labels) < limit and len(series.keys) > enough:  # some were replicas
+            series = self._find(matchers, period, enough := 2 * len(series.keys))
+        return series.labels
+
+    def label_names(self, matchers: Sequence[Matcher], period: Period) -> set[str]:
+        names = self.reading.label_names(self.stored_matchers(matchers), *period)
+        shows_tenant = self._viewer.sees_all and names and self.label_values(matchers, period, TENANT)
+        return names - ({TEMPORALITY} if shows_tenant else {TEMPORALITY, TENANT})
+
+    def label_values(self, matchers: Sequence[Matcher], period: Period, label: str) -> set[str]:
+        if label == TEMPORALITY:
+            return set()
+        values = self.reading.label_values(label, self.stored_matchers(matchers), *period)
+        return values - {self._viewer.tenant} if label == TENANT else values
+
+    def _select(
+        self, matchers: Sequence[Matcher], period: Period, enough: int | None
+    ) -> tuple[Keys, LabelSets]:
+        """All that match, within the limit of a query, or else at least `enough` of them."""
+        most = enough or self._budget.options.max_series
+        keys, labels = self.reading.select(self.stored_matchers(matchers), *period, most)
+        if not enough:
+            self._budget.allow_series(len(keys))
+        self._budget.reserve(2 * labels.size_bytes)
+        return keys, labels.without_pair(TENANT, self._viewer.tenant)
+
+    def _find(self, matchers: Sequence[Matcher], period: Period, enough: int | None = None) -> _Series:
+        keys, labels = self._select(matchers, period, enough)
+        if not labels.has_any([TEMPORALITY, *self._replica_labels]):
+            return _Series(labels, keys, np.arange(len(keys)))
+        order = labels.sorted_rows()
+        keys, labels = keys[order], labels.take(order)
+        is_delta = labels.matching([_IS_DELTA.compiled])
+        is_replica = ~labels.matching([Matcher(name, "=", "").compiled for name in self._replica_labels])
+        for name in self._replica_labels:
+            labels = labels.with_label(name, "")
+        labels, places = labels.distinct()
+        has_lone_replica = bool((np.bincount(places)[places[is_replica]] == 1).any())
+        order = places.argsort(kind="stable")
+        labels = _without_temporality(labels) if is_delta.any() else labels
+        return _Series(labels, keys[order], places[order], is_delta[order], has_lone_replica)
+
+    def _parts(self, series: _Series, request: SampleRequest, estimates: Estimates) -> Iterator[Part]:
+        planner = partial(Planner, self._store, budget=self._budget, estimates=estimates)
+        _, keys, places, is_delta, _ = series
+        if is_delta is None:
+            yield from planner(request).samples(keys, places)
+            return
+        kinds = 2 * is_delta + (np.bincount(places)[places] > 1)
+        for kind in np.unique(kinds).tolist():
+            (are_deltas, has_replicas), chosen = divmod(kind, 2), kinds == kind
+            planner = partial(planner, has_replicas=bool(has_replicas))
+            if are_deltas:
+                yield from deltas.cumulative(planner, request, keys[chosen], places[chosen])
+            else:
+                yield from planner(request).samples(keys[chosen], places[chosen])
+
+    def _archives(
+        self, request: SampleRequest, naming: Sequence[Matcher], estimates: Estimates
+    ) -> Iterator[tuple[LabelSets, Iterator[SamplePart]]]:
+        """The buckets as they are stored, so that each replica has its own."""
+        matchers = [Matcher(each.label, "=", "") if each in naming else each for each in request.matchers]
+        reach_ns = 3 * max(policy.coarsest_ns for policy in self.reading.retention.policies.values())
+        keys, labels = self._select(matchers, period_of(request).widened(reach_ns), None)
+        for policy, rows in self._store.policies(keys):
+            for choice in choices(policy, naming):
+                wanted = request._replace(window_ms=choice.window_ms(request))
+                planner = Planner(self._store, wanted, self._budget, estimates)
+                parts = planner.archive(keys[rows], np.arange(len(rows)), policy, choice)
+                yield choice.named(labels.take(rows)), map(partial(_with_window, wanted.window_ms), parts)
+
+
+def _naming(matchers: Sequence[Matcher]) -> list[Matcher]:
+    """Those that choose an archive of any series that lacks their label. Others match as in Prometheus."""
+    return [
+        each for each in matchers if each.label in CHOOSING_LABELS and each.operator == "=" and each.value
+    ]
+
+
+def _with_window(window_ms: int, part: Part) -> SamplePart:
+    return SamplePart(*part, window_ms)
+
+
+def _without_temporality(labels: LabelSets) -> LabelSets:
+    """A series of deltas keeps the label only where a cumulative one has the same labels otherwise."""
+    plain = labels.with_label(TEMPORALITY, "")
+    _, numbers = plain.distinct()
+    has_twin = np.bincount(numbers)[numbers] > 1
+    return LabelSets.concatenate([plain, labels]).take(np.arange(len(labels)) + len(labels) * has_twin)

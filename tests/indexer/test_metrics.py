@@ -9,7 +9,6 @@ from gnocchilite.indexer.metrics.breakdown import Breakdown
 from gnocchilite.model.errors import Conflict, Invalid, NotFound
 from gnocchilite.model.filter_parsing import parse_filter
 from gnocchilite.model.filters import Compare, Or
-from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.model.metrics import Metric, NewMetric, key_of, new_ids
 from gnocchilite.model.paging import Paging, Sort
 from tests.indexer.support import SECOND, new_resource, numbered_id, race, statements
@@ -126,19 +125,16 @@ def test_restored_metrics_keep_their_ids_and_may_trade_names(indexer, low):
         indexer.metrics.restore([metric(1, "d")._replace(id=numbered_id(2**64 + 1))])
 
 
-def test_a_breakdown_counts_by_tenant_name_and_label_set(indexer, low):
-    indexer.resource_types.create(LABEL_SET)
+def test_a_breakdown_counts_by_tenant_and_name(indexer, low):
     for creator, project_id, names in (("ann:p", None, "ab"), ("bob:q", "p", "a"), ("eve", None, "ac")):
         metrics = {name: NewMetric(low, creator) for name in names}
-        fields = {"project_id": project_id, "attributes": {"labels": {"by": creator}}, "metrics": metrics}
-        indexer.resources.create(new_resource(None, LABEL_SET.name, creator, **fields))
+        fields = {"project_id": project_id, "metrics": metrics}
+        indexer.resources.create(new_resource(None, "generic", creator, **fields))
     indexer.metrics.create(NewMetric(low, "cat:p", "b"))
     of_p = Or(tuple(Compare("=", field, "p") for field in ("created_by_project_id", "resource.project_id")))
     breakdown = Breakdown(indexer.database, of_p)
     assert breakdown.by_tenant() == {"p": 3, "q": 1}
     assert list(breakdown.by_name(5).items()) == [("a", 2), ("b", 2)]
-    assert breakdown.labelled_by_name(["b", "c"]) == {"b": 1}
-    assert breakdown.by_label_set(Compare("!=", "creator", "bob:q"), 5) == [({"by": "ann:p"}, 2)]
 
 
 def test_new_ids_are_uuids_that_hold_their_keys_and_differ_after_a_fork(monkeypatch):

@@ -1,7 +1,6 @@
 //! A batch of labelled samples: one request's for one sack, in its queue. See docs/formats.md.
 
 use std::mem::take;
-use std::ops::Range;
 
 use foldhash::HashMap;
 
@@ -12,12 +11,14 @@ use crate::error::{Error, Result};
 use crate::histogram::Histogram;
 use crate::labels::{LabelSets, Labels};
 use crate::page::bytes::{Cursor, compress, decompress, malformed, put_bytes, put_varint};
+use crate::page::integers::{unzigzag, zigzag};
 use crate::page::{Rows, histograms};
 use crate::samples::{END_NS, histogram_place, histogram_value};
 
 const MAGIC: [u8; 3] = *b"GLS";
 const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 16;
+const USUAL_SAMPLE_BYTES: usize = 28;
 /// Entries and histograms are compressed in sections, each of which a reader can bound.
 const SECTION_BYTES: usize = 1 << 20;
 pub const MAX_HISTOGRAM_CELLS: usize = 1 << 18;
@@ -27,40 +28,33 @@ pub struct BatchBuilder<'a> {
     bytes: Vec<u8>,
     pub runs: u32,
     pub samples: u32,
+    last_ns: i64,
     entries: Vec<u8>,
     entry_sections: Vec<Vec<u8>>,
     histograms: Vec<&'a Histogram>,
 }
 
 impl<'a> BatchBuilder<'a> {
-    /// Samples of one series. `table` has the histograms for which values stand.
-    pub fn push(
-        &mut self,
-        key: Key,
-        samples: impl Iterator<Item = (i64, f64)>,
-        table: &'a [Histogram],
-    ) -> u32 {
+    pub fn with_room_for(samples: usize) -> Self {
+        Self { bytes: Vec::with_capacity(HEADER_BYTES + USUAL_SAMPLE_BYTES * samples), ..Self::default() }
+    }
+
+    /// Samples of one series, at least one. `table` has the histograms for which values stand.
+    pub fn push(&mut self, key: Key, times_ns: &[i64], values: &[f64], table: &'a [Histogram]) {
         if self.bytes.is_empty() {
             self.bytes.resize(HEADER_BYTES, 0);
         }
-        let (start, mut count) = (self.bytes.len(), 0u32);
         self.bytes.extend_from_slice(&key.to_be_bytes());
-        self.bytes.extend_from_slice(&[0; 4]);
-        for (time_ns, mut value) in samples {
+        put_varint(&mut self.bytes, times_ns.len() as u64);
+        for (&time_ns, mut value) in times_ns.iter().zip(values.iter().copied()) {
             if let Some(histogram) = histogram_place(value).and_then(|place| table.get(place)) {
                 value = histogram_value(self.histograms.len());
                 self.histograms.push(histogram);
             }
-            self.bytes.extend_from_slice([time_ns.to_le_bytes(), value.to_le_bytes()].as_flattened());
-            count += 1;
+            put_varint(&mut self.bytes, zigzag(time_ns - std::mem::replace(&mut self.last_ns, time_ns)));
+            self.bytes.extend_from_slice(&value.to_le_bytes());
         }
-        if count == 0 {
-            self.bytes.truncate(start);
-        } else {
-            self.bytes[start + 16..start + 20].copy_from_slice(&count.to_le_bytes());
-            (self.runs, self.samples) = (self.runs + 1, self.samples + count);
-        }
-        count
+        (self.runs, self.samples) = (self.runs + 1, self.samples + times_ns.len() as u32);
     }
 
     pub fn announce(&mut self, key: Key, hours: Hours, labels: Labels) {
@@ -98,23 +92,34 @@ impl<'a> BatchBuilder<'a> {
     }
 }
 
-/// The content of some batches, in the order sent.
+/// The content of some batches.
 pub struct Arrivals {
-    runs: Vec<(Key, Range<usize>)>,
+    /// Each series' number, in order of arrival.
+    numbers: HashMap<Key, u32>,
+    /// For each row, in the order sent, the number of its series.
+    owners: Vec<u32>,
     rows: Rows,
     entries: Vec<(Key, Hours, usize)>,
     labels: LabelSets,
 }
 
-impl Default for Arrivals {
-    fn default() -> Self {
-        Self { runs: Vec::new(), rows: Rows::new(1), entries: Vec::new(), labels: LabelSets::default() }
-    }
-}
-
 impl Arrivals {
-    /// After an error it is of no further use.
-    pub fn add(&mut self, batch: &[u8]) -> Result<()> {
+    pub fn new(batches: &[impl AsRef<[u8]>]) -> Result<Self> {
+        let samples = batches.iter().map(|batch| batch.as_ref().len() / USUAL_SAMPLE_BYTES).sum();
+        let (numbers, labels) = Default::default();
+        let mut arrivals = Self {
+            numbers,
+            owners: Vec::with_capacity(samples),
+            rows: Rows::new(1),
+            entries: Vec::new(),
+            labels,
+        };
+        arrivals.rows.reserve(samples);
+        batches.iter().try_for_each(|batch| arrivals.add(batch.as_ref()))?;
+        Ok(arrivals)
+    }
+
+    fn add(&mut self, batch: &[u8]) -> Result<()> {
         let mut cursor = Cursor::new(batch);
         if batch.len() < HEADER_BYTES || cursor.array()? != MAGIC {
             return Err(Error::damaged("a batch has no header"));
@@ -127,13 +132,16 @@ impl Arrivals {
         if checksum != crc32fast::hash(cursor.rest()) as usize {
             return Err(Error::damaged("a batch fails its checksum"));
         }
+        let mut time_ns = 0i64;
         for _ in 0..runs {
-            let (key, count, start) = (Key::from_be_bytes(cursor.array()?), cursor.u32()?, self.rows.len());
-            for [time, value] in cursor.take(16 * count)?.as_chunks().0.as_chunks().0 {
-                self.rows.times_ns.push(i64::from_le_bytes(*time));
-                self.rows.columns[0].push(f64::from_le_bytes(*value));
+            let (key, next) = (Key::from_be_bytes(cursor.array()?), self.numbers.len() as u32);
+            let number = *self.numbers.entry(key).or_insert(next);
+            for _ in 0..cursor.count()? {
+                time_ns = time_ns.wrapping_add(unzigzag(cursor.varint()?));
+                self.rows.times_ns.push(time_ns);
+                self.rows.columns[0].push(cursor.f64()?);
+                self.owners.push(number);
             }
-            self.runs.push((key, start..self.rows.len()));
         }
         let times_ns = &self.rows.times_ns[first_row..];
         if times_ns.len() != samples || !times_ns.iter().all(|time_ns| (0..END_NS).contains(time_ns)) {
@@ -164,10 +172,14 @@ impl Arrivals {
     /// Takes out what a process with another number of sacks has put here, as a batch for each sack.
     pub fn take_misrouted(&mut self, own: usize, sacks: usize) -> Vec<(usize, BatchBuilder<'_>)> {
         let mut batches: HashMap<usize, BatchBuilder> = HashMap::default();
-        let Self { runs, rows, entries, labels } = self;
-        for (key, own_rows) in runs.extract_if(.., |run| sack_of(run.0, sacks) != own) {
-            let samples = own_rows.map(|row| (rows.times_ns[row], rows.columns[0][row]));
-            batches.entry(sack_of(key, sacks)).or_default().push(key, samples, &rows.histograms);
+        let Self { numbers, owners, rows, entries, labels } = self;
+        let misrouted = numbers.extract_if(|&key, _| sack_of(key, sacks) != own);
+        let keys: HashMap<u32, Key> = misrouted.map(|(key, number)| (number, key)).collect();
+        for (row, owner) in owners.iter().enumerate().filter(|_| !keys.is_empty()) {
+            if let Some(&key) = keys.get(owner) {
+                let (times_ns, values) = (&rows.times_ns[row..=row], &rows.columns[0][row..=row]);
+                batches.entry(sack_of(key, sacks)).or_default().push(key, times_ns, values, &rows.histograms);
+            }
         }
         for (key, hours, row) in entries.extract_if(.., |entry| sack_of(entry.0, sacks) != own) {
             batches.entry(sack_of(key, sacks)).or_default().announce(key, hours, labels.get(row));
@@ -188,22 +200,44 @@ impl Arrivals {
         Ok(())
     }
 
-    pub fn write_samples(&self, writer: &mut RowWriter) -> Result<()> {
+    pub fn write_samples(&mut self, writer: &mut RowWriter) -> Result<()> {
         // A series mostly comes many times in a pass, so only the distinct keys are sorted.
-        // Each run then points to the one before it of the same key.
-        let mut lasts: HashMap<Key, u32> = HashMap::default();
-        let earlier: Vec<Option<u32>> =
-            (0..).zip(&self.runs).map(|(run, (key, _))| lasts.insert(*key, run)).collect();
-        let mut lasts: Vec<(Key, u32)> = lasts.into_iter().collect();
-        lasts.sort_unstable_by_key(|each| each.0);
-        let (mut series, mut runs) = (Rows::new(1), Vec::new());
-        for (key, last) in lasts {
-            runs.extend(std::iter::successors(Some(last), |&run| earlier[run as usize]));
-            series.clear();
-            runs.drain(..).rev().for_each(|run| series.extend(&self.rows, self.runs[run as usize].1.clone()));
-            series.settle(0);
-            writer.push(key, &series, 0..series.len())?;
+        let (ends, rows) = self.by_series();
+        let mut keys: Vec<(Key, u32)> = self.numbers.drain().collect();
+        keys.sort_unstable_by_key(|each| each.0);
+        let mut series = Rows::new(1);
+        for (key, number) in keys {
+            let Some(&[start, end]) = ends.get(number as usize..).and_then(|rest| rest.first_chunk()) else {
+                continue;
+            };
+            let own = start as usize..end as usize;
+            if rows.times_ns[own.clone()].is_sorted_by(|one, other| one < other) {
+                writer.push(key, &rows, own)?;
+            } else {
+                series.clear();
+                series.extend(&rows, own);
+                series.settle(0);
+                writer.push(key, &series, 0..series.len())?;
+            }
         }
         Ok(())
+    }
+
+    /// The rows in order of their series' numbers, and where each series begins, and the last one ends.
+    fn by_series(&mut self) -> (Vec<u32>, Rows) {
+        let mut edges = vec![0u32; self.owners.iter().max().map_or(0, |&last| last as usize + 3)];
+        self.owners.iter().for_each(|&owner| edges[owner as usize + 2] += 1);
+        (1..edges.len()).for_each(|place| edges[place] += edges[place - 1]);
+        let sent = take(&mut self.rows);
+        let (mut times_ns, mut values) = (vec![0; sent.len()], vec![0.0; sent.len()]);
+        for ((&owner, &time_ns), &value) in
+            self.owners.iter().zip(&sent.times_ns).zip(sent.columns.iter().flatten())
+        {
+            let next = &mut edges[owner as usize + 1];
+            (times_ns[*next as usize], values[*next as usize]) = (time_ns, value);
+            *next += 1;
+        }
+        self.owners.clear();
+        (edges, Rows { times_ns, columns: vec![values], histograms: sent.histograms })
     }
 }

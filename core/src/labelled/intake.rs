@@ -282,30 +282,31 @@ impl Resolved {
         if samples.histograms.iter().any(|each| histograms::cells(each) > MAX_HISTOGRAM_CELLS) {
             return Err(Error::TooLarge(format!("A histogram has over {MAX_HISTOGRAM_CELLS} buckets")));
         }
-        let mut batches: Vec<BatchBuilder> = (0..sacks).map(|_| BatchBuilder::default()).collect();
+        let room = 2 * samples.values.len() / sacks;
+        let mut batches: Vec<BatchBuilder> = (0..sacks).map(|_| BatchBuilder::with_room_for(room)).collect();
         let (mut left_out, mut announcements) =
             (Vec::new(), self.announcements.iter_mut().enumerate().peekable());
         for (run, (rows, key)) in samples.rows().zip(&self.keys).enumerate() {
-            let (times_ns, values) = (&samples.times_ns[rows.clone()], &samples.values[rows]);
+            let (mut times_ns, mut values) = (&samples.times_ns[rows.clone()], &samples.values[rows]);
             let taken: Range<i64> =
                 key.map_or(0..0, |_| from_ns.get(run).map_or(0, |&each| each.max(0))..END_NS);
-            let (announcement, mut count) = (announcements.next_if(|each| each.1.run == run), 0);
-            if let &Some(key) = key {
-                let batch = &mut batches[sack_of(key, sacks)];
-                let own = times_ns.iter().copied().zip(values.iter().copied());
-                count = batch.push(key, own.filter(|sample| taken.contains(&sample.0)), &samples.histograms)
-                    as usize;
-                if let Some((row, announcement)) = announcement.filter(|_| count > 0) {
-                    announcement.hours.0 = announcement.hours.0.max(Hours::of(taken.start..=taken.start).0);
-                    announcement.is_sent = true;
-                    batch.announce(key, announcement.hours, self.labels.get(row));
-                }
-            }
-            if count < times_ns.len() {
+            let kept: (Vec<i64>, Vec<f64>);
+            if !times_ns.iter().all(|time_ns| taken.contains(time_ns)) {
                 let outside = times_ns.iter().copied().filter(|time_ns| !taken.contains(time_ns));
                 let [first_ns, last_ns] =
                     [outside.clone().min(), outside.max()].map(Option::unwrap_or_default);
-                left_out.push((run, times_ns.len() - count, first_ns, last_ns));
+                kept = times_ns.iter().zip(values).filter(|sample| taken.contains(sample.0)).unzip();
+                left_out.push((run, times_ns.len() - kept.0.len(), first_ns, last_ns));
+                (times_ns, values) = (&kept.0, &kept.1);
+            }
+            let announcement = announcements.next_if(|each| each.1.run == run);
+            let Some(key) = key.filter(|_| !times_ns.is_empty()) else { continue };
+            let batch = &mut batches[sack_of(key, sacks)];
+            batch.push(key, times_ns, values, &samples.histograms);
+            if let Some((row, announcement)) = announcement {
+                announcement.hours.0 = announcement.hours.0.max(Hours::of(taken.start..=taken.start).0);
+                announcement.is_sent = true;
+                batch.announce(key, announcement.hours, self.labels.get(row));
             }
         }
         Ok((batches, left_out))

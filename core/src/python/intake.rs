@@ -145,9 +145,7 @@ struct PyArrivals(Arrivals);
 impl PyArrivals {
     #[new]
     fn new(py: Python, batches: Vec<PyBackedBytes>) -> PyResult<Self> {
-        let mut arrivals = Arrivals::default();
-        py.detach(|| batches.iter().try_for_each(|batch| arrivals.add(batch)))?;
-        Ok(Self(arrivals))
+        Ok(Self(py.detach(|| Arrivals::new(&batches))?))
     }
 
     fn take_misrouted(&mut self, sack: usize, sacks: NonZeroUsize) -> Vec<BatchRow> {
@@ -158,7 +156,7 @@ impl PyArrivals {
         Ok(py.detach(|| self.0.write_index(&mut writer.0))?)
     }
 
-    fn write_samples(&self, py: Python, writer: &mut PyRowWriter) -> PyResult<()> {
+    fn write_samples(&mut self, py: Python, writer: &mut PyRowWriter) -> PyResult<()> {
         Ok(py.detach(|| self.0.write_samples(&mut writer.0))?)
     }
 }

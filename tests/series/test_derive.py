@@ -1,6 +1,7 @@
 """Coarse buckets from finer ones, held to the same buckets from the measures."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from hypothesis import given
@@ -77,7 +78,7 @@ def summary_of(points, start):
         "min": min(values),
         "max": max(values),
         "sum": sum(values),
-        "lost": sum(before for before, after in zip(values, values[1:], strict=False) if after < before),
+        "lost": sum(before for before, after in pairwise(values) if after < before),
         "first_ms": offsets[2] if inner else 0,
         "previous_ms": offsets[-2],
         "last_ms": offsets[-1],

@@ -1,4 +1,4 @@
-"""The same 40 days of measures under a back window of 35 days, and under none.
+"""The same 40 days of measures under the default `raw_timespan` of 35 days, and under none.
 
 The two installations take turns, so that a change in the machine's speed meets both alike.
 """
@@ -32,7 +32,7 @@ def run(settings: Settings, report: Report) -> None:
             name: Fleet(stack.enter_context(Installation()), BILLING, settings.scaled(RESOURCES))
             for name in (NONE, LONG)
         }
-        fleets[LONG].site.service.ok("PATCH", f"/v1/archive_policy/{BILLING.name}", {"back_window": 35 * 24})
+        fleets[NONE].site.service.ok("PATCH", f"/v1/archive_policy/{BILLING.name}", {"raw_timespan": 0})
         measures, cpu_s = len(fleets[LONG]) * len(STEPS), _load(fleets)
 
         def of_each(figure: Callable[[str, Fleet], float]) -> dict[str, float]:

@@ -3,10 +3,11 @@
 import pytest
 
 from gnocchilite.archive.format.manifest import Kind
-from gnocchilite.archive.repair.salvage import accept_losses
+from gnocchilite.archive.repair.salvage import accept_losses, salvage
 from gnocchilite.archive.upkeep.sweep import IndexerBehind
 from gnocchilite.incoming.base import Batch
 from gnocchilite.model.errors import Damaged
+from gnocchilite.model.policies import RAW_NS
 from tests.archive.bench import SECOND, START, minutes
 
 KEYS = list(range(1, 7))
@@ -164,3 +165,17 @@ def test_after_a_loss_is_accepted_a_late_measure_spoils_no_rolled_bucket(bench):
     worker.run_pass()
     worker.roll()
     assert worker.read(policy, [1]) == {1: dict(minutes(0, 4, 100.0) + minutes(9, 10))}
+
+
+def test_lost_measures_leave_their_buckets_whole_and_closed(bench, policy):
+    worker = bench.process()
+    [raw] = [run for run in worker.blocks() if run.header.granularity_ns == RAW_NS]
+    flip(path_of(bench, raw), 40)
+    salvage(worker.archive.sack(0), {raw.parts[0].name})
+    assert bench.indexer.policies.get(policy.name).raw_since_ns >= START + 8 * MINUTE
+    accept_losses(worker.archive.sack(0))
+    assert worker.taken_from(policy, 1) == START + 8 * MINUTE
+    bench.post((1, policy, [(START + MINUTE + 1, 100)]))  # as from a request that was told to try again
+    worker.run_pass()
+    worker.roll()
+    assert bench.process().read(policy, KEYS) == {key: dict(minutes(0, 10)) for key in KEYS}

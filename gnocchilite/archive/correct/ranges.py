@@ -17,7 +17,6 @@ from gnocchilite.archive.raw import (
     of_keys,
     overlaid,
     whole_buckets,
-    with_every_key,
     without_rates,
 )
 from gnocchilite.archive.read.row_filter import RowFilter, Spans
@@ -150,7 +149,7 @@ class _RangeChange(Correction):
         states.revise()
         held = [self._change(policy, states[chosen]) for policy, chosen in by_policy(states, self.policies)]
         self.unwanted[SEGMENTS] = RowFilter(wanted.keys, wanted.start_ns, wanted.stop_ns)
-        self.writer(Kind.COLD).add(as_table(with_every_key(overlaid(*held), states.keys)), states)
+        self.write_states(states, overlaid(*held))
         unrolled = wanted.points[between(wanted.points, states.keys, states.rolled_ns, MAX_TIME_NS)]
         self.writer(Kind.FRESH).add(as_table(unrolled), states)
         return self.finish(wanted.keys, self._restate)

@@ -11,7 +11,7 @@ from gnocchilite.archive.read.lookup import whole_states
 from gnocchilite.archive.read.row_filter import RowFilter, Spans, key_ranges, pieces
 from gnocchilite.archive.states import States
 from gnocchilite.archive.tuning import Tuning
-from gnocchilite.archive.windows import raw_retained_from, raw_stored_from
+from gnocchilite.archive.windows import open_from, raw_retained_from, raw_stored_from
 from gnocchilite.model.policies import RAW, RAW_NS, ArchivePolicy
 from gnocchilite.series.points import MAX_TIME_NS, Ints, Points, Table
 from gnocchilite.series.runs import settled_order
@@ -114,22 +114,23 @@ class Rows:
         return points.where(between(points, states.keys, 0, states.rolled_ns))
 
     def raw_stored_from(self, states: States, policy: ArchivePolicy) -> Ints:
-        lost_ns = lost_until(states.keys, self._manifest.losses)
+        lost_ns = lost_until(states, policy, self._manifest.losses)
         return np.maximum(raw_stored_from(states, policy, self._now_ns), lost_ns)
 
     def raw_retained_from(self, states: States, policy: ArchivePolicy) -> Ints:
-        lost_ns = lost_until(states.keys, self._manifest.losses)
+        lost_ns = lost_until(states, policy, self._manifest.losses)
         return np.maximum(raw_retained_from(states, policy, self._now_ns), lost_ns)
 
 
-def lost_until(keys: Ints, losses: Collection[Loss]) -> Ints:
+def lost_until(states: States, policy: ArchivePolicy, losses: Collection[Loss]) -> Ints:
     """For each key, the end of the rolled raw points that it may have lost to damage, or 0."""
-    until_ns = np.zeros(len(keys), np.int64)
+    keys, until_ns = states.keys, np.zeros(len(states), np.int64)
     for loss in losses:
         if loss.header.granularity_ns == RAW_NS:
             hit = (keys >= loss.extent.first_key) & (keys <= loss.extent.last_key)
             until_ns[hit] = np.maximum(until_ns[hit], loss.extent.last_ns + 1)
-    return until_ns
+    # A page's extent is that of all its series, and segments have each one's open buckets.
+    return np.minimum(until_ns, open_from(states.rolled_ns, policy))
 
 
 def later_by(times_ns: Ints, span_ns: int) -> Ints:

@@ -100,9 +100,15 @@ class Orphans:
                 yield name, measures
 
     def queue_again(self) -> int:
-        """Returns how many batches it queued."""
-        queued = 0
+        """Returns how many batches it queued. /v1/rejected lists what may have become too old to count."""
+        queued, policies = 0, self._indexer.policies.by_id()
         for name, measures in self.usable_batches():
+            any_time = dict.fromkeys(measures.policy_ids.tolist(), -1)
+            from_ns = self._archive.taken_from(measures.keys, any_time, policies).repeat(measures.counts)
+            is_late = measures.times_ns < from_ns
+            self._indexer.rejections.add_late(
+                measures.keys.repeat(measures.counts)[is_late], measures.times_ns[is_late]
+            )
             self._archive.incoming.append(split_into_batches(measures, self._archive.layout.sacks))
             self._archive.store.delete([name])
             queued += 1

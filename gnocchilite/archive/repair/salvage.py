@@ -2,17 +2,21 @@
 
 from functools import partial
 
+import numpy as np
 from msgspec.structs import replace
 
 from gnocchilite import _core
 from gnocchilite.archive.format.manifest import Kind, Loss, Part, Run, RunHeader, loses_states
 from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
 from gnocchilite.archive.format.pages import Page, column_order
+from gnocchilite.archive.read.rows import lost_until
 from gnocchilite.archive.sack import Sack, Snapshot
+from gnocchilite.archive.states import States
 from gnocchilite.archive.upkeep.rewrite import Rewrite
-from gnocchilite.archive.windows import policy_of
+from gnocchilite.archive.windows import by_policy, policy_of, raw_since
 from gnocchilite.model.errors import Damaged
 from gnocchilite.model.policies import RAW, RAW_NS
+from gnocchilite.series.points import UNKNOWN, Points
 from gnocchilite.storage import Range
 
 _HEADER_BYTES = 2048  # enough for the header of a page with every method
@@ -78,4 +82,27 @@ def accept_losses(sack: Sack) -> None:
         lacks_states = manifest.lacks_states or loses_states(manifest.losses)
         return sack.commit(base, replace(manifest, losses=(), lacks_states=lacks_states))
 
+    sack.until_committed(lambda base: _give_up_lost_measures(sack, base) or None)
     sack.until_committed(accept)
+
+
+def _give_up_lost_measures(sack: Sack, base: Snapshot) -> bool:
+    """Otherwise a late measure would have its intact bucket computed again from too few."""
+    losses = [loss for loss in base.manifest.losses if loss.header.granularity_ns == RAW_NS]
+    if not losses:
+        return True
+    rewrite, since_ns = Rewrite(sack, base), dict[int, int]()
+    for states in rewrite.all_states():
+        marked = []
+        for policy, chosen in by_policy(states, rewrite.policies):
+            until_ns = lost_until(states[chosen], policy, losses)
+            lacks = until_ns > states[chosen].raw_from_ns.clip(0)
+            own, until_ns = states[chosen][lacks], until_ns[lacks]
+            own.set_raw_from(until_ns)
+            own.revise()
+            rewrite.write_raw(policy, Points(own.keys, until_ns - 1, np.full(len(own), UNKNOWN)))
+            since_ns[policy.id] = max(since_ns.get(policy.id, 0), raw_since(own, policy))
+            marked.append(own)
+        rewrite.write_states(States.settle(marked))
+    sack.stores.indexer.policies.raise_raw_since(since_ns)
+    return rewrite.commit_marks([], rewrite.written())

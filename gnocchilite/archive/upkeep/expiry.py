@@ -9,8 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from gnocchilite.archive.format.manifest import Kind
-from gnocchilite.archive.raw import as_table, with_every_key
 from gnocchilite.archive.read.fetcher import Request
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.states import States
@@ -21,7 +19,7 @@ from gnocchilite.archive.windows import by_policy, if_any_before, open_from, raw
 from gnocchilite.incoming.base import Receipt
 from gnocchilite.model.policies import RAW_NS
 from gnocchilite.model.time import SECOND_NS
-from gnocchilite.series.points import NO_INTS, NO_POINTS, Ints
+from gnocchilite.series.points import NO_INTS, Ints
 from gnocchilite.series.runs import locate
 
 # The API judges a request again if this much time has passed by the time it is queued.
@@ -68,7 +66,7 @@ class RawExpiry:
                 until_ns[chosen] = np.minimum(until_ns[chosen], open_from(states.rolled_ns[chosen], policy))
             states.set_raw_from(np.maximum(states.raw_from_ns, until_ns))
             states.revise()
-            rewrite.writer(Kind.COLD).add(as_table(with_every_key(NO_POINTS, states.keys)), states)
+            rewrite.write_states(states)
         return rewrite.commit_marks([], rewrite.written())
 
 

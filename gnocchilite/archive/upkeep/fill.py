@@ -9,11 +9,9 @@ from gnocchilite.archive.format.manifest import Kind
 from gnocchilite.archive.raw import (
     after_last_gap,
     among,
-    as_table,
     between,
     first_times,
     needed,
-    with_every_key,
 )
 from gnocchilite.archive.read.row_filter import RowFilter, Spans
 from gnocchilite.archive.states import States
@@ -129,7 +127,7 @@ class Fill:
             raw = self._rows.raw(self._old, some, spans.of(some.keys), with_neighbours=True)
             raw = raw[needed(raw, some.keys, open_from(some.rolled_ns, self._new))]
             held = raw[between(raw, some.keys, 0, some.rolled_ns)]
-            self._rewrite.writer(Kind.COLD).add(as_table(with_every_key(held, some.keys)), some)
+            self._rewrite.write_states(some, held)
 
 
 def _cells(table: Table) -> int:

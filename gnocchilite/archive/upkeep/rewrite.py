@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from gnocchilite.archive.format.manifest import Kind, Loss, Run, RunHeader, closed_since
-from gnocchilite.archive.raw import as_table, between, buckets_of, needed
+from gnocchilite.archive.raw import as_table, between, buckets_of, needed, with_every_key
 from gnocchilite.archive.read.fetcher import Cache, Fetcher, Request
 from gnocchilite.archive.read.lookup import whole_states
 from gnocchilite.archive.read.row_filter import RowFilter, key_ranges, pieces
@@ -25,7 +25,7 @@ from gnocchilite.archive.windows import (
 from gnocchilite.archive.write.writer import RunWriter
 from gnocchilite.indexer.coordination.sacks import Statements
 from gnocchilite.model.policies import RAW_NS, ArchivePolicy
-from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Mask, Points, Table
+from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, NO_POINTS, Ints, Mask, Points, Table
 from gnocchilite.series.runs import locate, run_starts
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class Rewrite:
 
     def raw_stored_from(self, states: States, policy: ArchivePolicy) -> Ints:
         """The time from which each metric has every raw point, given what could not be read so far."""
-        return np.maximum(self.rows.raw_stored_from(states, policy), lost_until(states.keys, self.losses))
+        return np.maximum(self.rows.raw_stored_from(states, policy), lost_until(states, policy, self.losses))
 
     @property
     def expires_by_clock(self) -> bool:
@@ -117,6 +117,10 @@ class Rewrite:
     def write_raw(self, policy: ArchivePolicy, raw: Points) -> None:
         if len(raw):
             self.writer(Kind.BLOCK, policy.id, RAW_NS).add(as_table(raw))
+
+    def write_states(self, states: States, held: Points = NO_POINTS) -> None:
+        """As a cold segment, with any points that their open buckets need."""
+        self.writer(Kind.COLD).add(as_table(with_every_key(held, states.keys)), states)
 
     def _live_buckets(self, header: RunHeader, rows: Table) -> Mask:
         states = self.states(rows.keys[run_starts(rows.keys)])
@@ -160,6 +164,11 @@ class Rewrite:
         amend: Amendment | None = None,
         also: Statements | None = None,
     ) -> bool:
+        for loss in self.losses:
+            # From now on the API looks before it takes a measure that would need these points.
+            if loss.header.granularity_ns == RAW_NS and (policy := self.policies.get(loss.header.policy_id)):
+                since_ns = min(loss.extent.last_ns + policy.coarsest_ns, self.now_ns)
+                self.sack.stores.indexer.policies.raise_raw_since({policy.id: since_ns})
         if not self.sack.replace_runs(self.base, old, new, self.losses, amend, also):
             return False
         for loss in self.losses - set(self.base.manifest.losses):

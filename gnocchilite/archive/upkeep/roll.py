@@ -114,7 +114,7 @@ class _Roll(Rewrite):
     def _redo(self, policy: ArchivePolicy, states: States, late: Points) -> None:
         methods = {step_ns: policy.methods_at(step_ns) for step_ns in policy.stored_granularities_ns}
         for step_ns, table in redone(self.rows, policy, states, late, methods):
-            lost_ns = ceil_to(lost_until(states.keys, self.losses), step_ns)
+            lost_ns = ceil_to(lost_until(states, policy, self.losses), step_ns)
             from_ns = np.maximum(stored_from(states, policy, step_ns, self.now_ns), lost_ns)
             live = between(table, states.keys, from_ns, MAX_TIME_NS)
             self.writer(Kind.BLOCK, policy.id, step_ns, _REDONE).add(table[live])

@@ -227,6 +227,9 @@ def sack_of_name(name: str, sacks: int) -> int: ...
 def read_directory(frame: bytes, what: str) -> tuple[bytes, _Totals]:
     """The header that the part's writer was given, and what the part holds."""
 
+def rebuild_directory(pages: bytes, columns: Sequence[str]) -> tuple[bytes, int]:
+    """For the pages up to the first that is damaged; and their length. The index has no columns."""
+
 @final
 class Sender:
     """Who writes. One who `may_assign` writes for the tenant that `__tenant__` or `project_label` names.

@@ -44,9 +44,9 @@ class Backends:
         self._claim_queue()
         self.incoming.upgrade()
 
-    def require_ready(self) -> None:
+    def require_ready(self, *, or_upgrading: bool = False) -> None:
         """Every store answers, is up to date, keeps what it confirms, and is this installation's."""
-        self.indexer.require_current()
+        self.indexer.require_current(or_upgrading=or_upgrading)
         self._require_durable()
         self._claim_queue()
         home = read_home(self.indexer)

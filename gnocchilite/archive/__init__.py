@@ -1,12 +1,13 @@
 """Sacks of series on object storage. Other packages use these names, and import no inner module."""
 
 from gnocchilite.archive.archive import Archive
-from gnocchilite.archive.format.manifest import Loss
+from gnocchilite.archive.format.manifest import Content, LabelledLoss, Loss
 from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
+from gnocchilite.archive.labelled.migration import Former, Migration
 from gnocchilite.archive.labelled.reading import Found
 from gnocchilite.archive.labelled.reading import Reading as LabelledReading
 from gnocchilite.archive.labelled.retention import Retention
-from gnocchilite.archive.migrate import keep_measures
+from gnocchilite.archive.migrate import convert_policies, keep_measures
 from gnocchilite.archive.placement import MARKER_FOLDER, Home, Paused, markers_in, read_home, write_home
 from gnocchilite.archive.read.scan import Selection
 from gnocchilite.archive.repair.layouts import Layouts
@@ -26,13 +27,17 @@ __all__ = [
     "SET_ASIDE_FOLDER",
     "Adoption",
     "Archive",
+    "Content",
     "Findings",
+    "Former",
     "Found",
     "Home",
     "Inspector",
+    "LabelledLoss",
     "LabelledReading",
     "Layouts",
     "Loss",
+    "Migration",
     "Orphans",
     "Outcome",
     "Paused",
@@ -40,6 +45,7 @@ __all__ = [
     "Selection",
     "States",
     "Tuning",
+    "convert_policies",
     "is_backup_running",
     "keep_measures",
     "markers_in",

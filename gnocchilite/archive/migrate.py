@@ -26,11 +26,15 @@ from gnocchilite.series.points import Ints, Points
 from gnocchilite.series.runs import floor_to
 
 
-def keep_measures(archive: Archive, progress: Callable[[str], None]) -> None:
+def convert_policies(archive: Archive) -> None:
     policies = archive.indexer.policies
     for policy in policies.by_id().values():
         if not policy.raw_since_ns:
             policies.overwrite(_converted(policy, archive.clock()))
+
+
+def keep_measures(archive: Archive, progress: Callable[[str], None]) -> None:
+    """It follows `convert_policies`."""
     for number in range(archive.layout.sacks):
         sack = archive.sack(number)
         if sack.until_committed(partial(_convert_sack, sack)):
@@ -56,6 +60,11 @@ def _converted_shape(policy: ArchivePolicy, shape: Shape) -> Shape:
     )
     then = replace(policy, definitions=shape.definitions, methods=shape.methods, has_raw_view=has_view)
     return replace(then.shape, expire_by_clock=shape.expire_by_clock, summarised_ns=frozenset())
+
+
+def as_fitted(policy: ArchivePolicy, manifest: Manifest) -> ArchivePolicy:
+    """As `Manifest.fitted`, in a sack that may not be converted yet."""
+    return policy.with_shape(_converted_shape(policy, manifest.shape_of(policy)))
 
 
 def _convert_sack(sack: Sack, base: Snapshot) -> bool | None:
@@ -103,10 +112,15 @@ def _as_raw(rewrite: Rewrite, policy: ArchivePolicy) -> Run:
             sent = without_stand_ins(rows.points(exact, row_filter))
             held = without_stand_ins(rows.points(older_segments, row_filter))
             held = held[between(held, some.keys, open_from(some.rolled_ns, policy), some.rolled_ns)]
-            sent = overlaid(held, sent)
-            floored = Points(sent.keys, floor_to(sent.times_ns, MILLISECOND_NS), sent.values)
-            writer.add(as_table(overlaid(lasts[~among(lasts, floored)], sent)))
+            writer.add(as_table(in_place_of_buckets(lasts, overlaid(held, sent))))
     return writer.finish()
+
+
+def in_place_of_buckets(lasts: Points, sent: Points) -> Points:
+    """The measures as they were `sent`, and the buckets of 1 ms that hold none of them."""
+    if (sent.times_ns % MILLISECOND_NS).any():
+        lasts = lasts[~among(lasts, Points(sent.keys, floor_to(sent.times_ns, MILLISECOND_NS), sent.values))]
+    return overlaid(lasts, sent)
 
 
 def _with_all_measures(rewrite: Rewrite, run: Run, policies: list[ArchivePolicy]) -> Run:

@@ -35,13 +35,13 @@ def say(line: str) -> None:
     print(line, flush=True)
 
 
-def checked_backends(config: Config) -> "Backends":
+def checked_backends(config: Config, *, or_upgrading: bool = False) -> "Backends":
     """Back ends that answer and are up to date. They are closed, since no connection survives a fork."""
     from gnocchilite.backends import Backends
 
     backends = Backends(config)
     try:
-        backends.require_ready()
+        backends.require_ready(or_upgrading=or_upgrading)
     finally:
         backends.close()
     return backends

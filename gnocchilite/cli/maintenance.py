@@ -77,7 +77,7 @@ def check(args: argparse.Namespace, config: Config) -> int:
     """
     from gnocchilite.operations.check import Checker
 
-    with contextlib.closing(checked_backends(config)) as backends:
+    with contextlib.closing(checked_backends(config, or_upgrading=True)) as backends:
         checker = Checker(backends.archive, say)
         return 0 if checker.run(repair=args.repair or args.accept_loss, accept_loss=args.accept_loss) else 1
 

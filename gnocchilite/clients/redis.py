@@ -1,6 +1,7 @@
 """Reach Redis from a URL in Gnocchi's forms. Both Redis drivers use this."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,8 @@ _SENTINEL_TIMEOUT_S = 1.0  # short, since there is usually another to ask
 _REPLICA_TIMEOUT_MS = 2000
 _MAX_CONNECTIONS = 2**31  # no limit but our threads, which hold one each; redis-py's own is 100
 _KEYS_SAMPLED = 10_000
+# The first changes with each start, and the second when a server takes another's data or is promoted.
+_HISTORY = re.compile(rb"^(?:run_id|master_replid):(\w+)", re.MULTILINE)
 
 
 def _boolean(text: str) -> bool:
@@ -89,12 +92,13 @@ def parse_url(url: str) -> dict[str, Any]:
     return settings | {name: unquote(text) for name, text in credentials.items() if text}
 
 
-def _client(settings: dict[str, Any]) -> Any:
+def _client(settings: dict[str, Any], greet: Callable[[Any], None]) -> Any:
     timeout_s = settings.get("socket_timeout", _TIMEOUT_S)
     # No resending, which could queue a batch twice. The pool replaces a dead connection before lending it.
     common: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "protocol": 2, "socket_keepalive": True}
     common["max_connections"] = _MAX_CONNECTIONS
     arguments = common | {"socket_timeout": timeout_s, "socket_connect_timeout": timeout_s}
+    arguments["redis_connect_func"] = greet
     arguments["ssl_check_hostname"] = True  # redis-py 5 would take any certificate that it can verify
     arguments |= {name: value for name, value in settings.items() if not name.startswith("sentinel")}
     if "sentinel" not in settings:
@@ -123,13 +127,27 @@ class RedisServer:
 
     def __init__(self, options: DriverOptions) -> None:
         settings = parse_url(options.redis_url)
-        self.client = _client(settings)
+        self.client = _client(settings, self._greet)
+        self.restarts = 0  # rises before anything is sent to a server that may lack what the last confirmed
+        self._history: list[bytes] | None = None
         self.database: int = settings["db"]
         self._accepts_loss = options.redis_accept_loss
         # A fail-over loses whatever the primary confirmed alone.
         usual_replicas = int("sentinel" in settings and not self._accepts_loss)
         self._replicas = usual_replicas if options.redis_replicas is None else options.redis_replicas
         self.name = f"Redis at {settings.get('unix_socket_path') or '{host}:{port}'.format(**settings)}"
+
+    def _greet(self, connection: Any) -> None:
+        """A restart ends every connection, as does a fail-over, so only a new one need ask."""
+        connection.on_connect()
+        connection.send_command("INFO", check_health=False)
+        try:
+            history = _HISTORY.findall(connection.read_response())
+        except redis.ResponseError:  # then any new connection may be to another server
+            history = []
+        if self._history is not None and (history != self._history or not history):
+            self.restarts += 1
+        self._history = history
 
     @contextmanager
     def failures(self) -> Iterator[None]:

@@ -91,6 +91,10 @@ class Incoming(ABC):
     def require_durable(self) -> None:  # noqa: B027
         """Raises `Misconfigured` if the server is set to lose what it confirms."""
 
+    def restarts(self) -> int:
+        """It rises on reaching a server that may have lost batches which were confirmed. It costs no I/O."""
+        return 0
+
     @abstractmethod
     def owner(self) -> str | None:
         """The installation that these sacks are marked with."""
@@ -153,6 +157,9 @@ class TimedIncoming(Incoming):
 
     def require_durable(self) -> None:
         self._incoming.require_durable()
+
+    def restarts(self) -> int:
+        return self._incoming.restarts()
 
     def owner(self) -> str | None:
         return self._incoming.owner()

@@ -102,6 +102,9 @@ class RedisIncoming(Incoming):
     def require_durable(self) -> None:
         self._server.require_durable()
 
+    def restarts(self) -> int:
+        return self._server.restarts
+
     def owner(self) -> str | None:
         with self._server.failures():
             return (self._server.client.get(_OWNER) or b"").decode() or None

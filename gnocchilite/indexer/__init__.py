@@ -74,11 +74,13 @@ class Indexer:
         """The last one to which an upgrade has finished."""
         return self.database.run(stored_format)
 
-    def require_current(self) -> None:
+    def require_current(self, *, or_upgrading: bool = False) -> None:
+        """The flag admits an upgrade that has migrated the schema, and was then stopped, as by damage."""
         url = self.database.url
         # Connecting would create the file, perhaps at a mistyped path.
         is_absent = self.database.backend == "sqlite" and not Path(str(url.database)).exists()
-        if is_absent or self.database.run(stored_revision) != schema.REVISION or self.format() < FORMAT:
+        is_old = is_absent or self.database.run(stored_revision) != schema.REVISION
+        if is_old or (not or_upgrading and self.format() < FORMAT):
             raise Misconfigured(f"The indexer at {describe(url)} is not up to date: run gnocchilite upgrade")
 
     def queues(self) -> int:

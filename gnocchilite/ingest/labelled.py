@@ -34,7 +34,7 @@ class LabelledWriter:
         self._options = backends.config.get(RemoteWriteOptions)
         self._announced = _core.Announced(backends.config.get(WriteOptions).write_cache_size * memory.MIB)
         self._announced_under: Retention | None = None
-        self._has_recorded_policy = False
+        self._has_recorded_policy, self._restarts = False, 0
         self._sender = lru_cache(_KNOWN_CALLERS)(self._authorised)
 
     def write(self, caller: Caller, decoded: _core.Decoded) -> list[Refusal]:
@@ -42,8 +42,20 @@ class LabelledWriter:
         sender = self._sender(caller)
         if not len(decoded):
             return []
+        # A queue that restarts may lose the batch that had the labels on which later ones count.
+        if (restarts := self._backends.incoming.restarts()) != self._restarts:
+            self._announced.clear()
+            self._restarts = restarts
+        refusals = self._write(self._announced, sender, decoded)
+        if self._backends.incoming.restarts() != restarts:
+            self._write(_core.Announced(0), sender, decoded)
+        return refusals
+
+    def _write(
+        self, announced: _core.Announced, sender: _core.Sender, decoded: _core.Decoded
+    ) -> list[Refusal]:
         retention = self._current_retention()
-        write = self._announced.resolve(decoded, sender)
+        write = announced.resolve(decoded, sender)
         from_ns = self._takes_from(write, len(decoded), retention)
         left_out: list[tuple[int, int, int, int]] = []
 
@@ -52,7 +64,7 @@ class LabelledWriter:
             return with_tokens(batches)
 
         self._sink.append(split, decoded.sample_count)
-        self._announced.confirm(write, int(time.monotonic()) // 3600)
+        announced.confirm(write, int(time.monotonic()) // 3600)
         return _refusals(decoded, left_out, dict(write.refused()), from_ns) if left_out else []
 
     def _authorised(self, caller: Caller) -> _core.Sender:

@@ -1,4 +1,4 @@
-"""End resources that have gone quiet. Delete those that ended long ago, and series that have expired."""
+"""End resources that have gone quiet, and delete those that ended long ago."""
 
 import logging
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ import numpy as np
 from gnocchilite.archive import Archive
 from gnocchilite.config.metricd import MetricdOptions
 from gnocchilite.model.filters import And, Compare, Filter
-from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.model.paging import Paging
 from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.model.resources import Resource
@@ -30,23 +29,6 @@ def expire_resources(archive: Archive, options: MetricdOptions) -> None:
         _end_inactive(archive, now_ns - inactive_ns)
     if options.resource_cleanup_after:
         _delete_ended(archive, now_ns - options.resource_cleanup_after * SECOND_NS, inactive_ns)
-
-
-def delete_expired_series(archive: Archive, sack: int) -> None:
-    """The labelled series of which `expire_by_clock` has left nothing. Other metrics were made on purpose."""
-    indexer, expired = archive.indexer, archive.expired_keys(sack)
-    for first in range(0, len(expired), _RESOURCES_AT_ONCE):
-        metrics = indexer.metrics.by_keys(expired[first : first + _RESOURCES_AT_ONCE]).values()
-        resources = indexer.resources.by_ids({metric.resource_id for metric in metrics if metric.resource_id})
-        label_sets = {id for id, resource in resources.items() if resource.type == LABEL_SET.name}
-        if not (ids := {metric.key: metric.id for metric in metrics if metric.resource_id in label_sets}):
-            continue
-        # A sample may have come meanwhile, so look again at the last moment.
-        archive.refresh(keys := np.array(list(ids)))
-        still = archive.expired_keys(sack, np.sort(keys))
-        indexer.metrics.delete_ids([ids[key] for key in still.tolist()])
-        indexer.resources.delete_bare(label_sets)
-        log.info("deleted %d labelled series whose samples have all expired", len(still))
 
 
 def _end_inactive(archive: Archive, since_ns: int) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from gnocchilite import telemetry
-from gnocchilite.archive import Archive
+from gnocchilite.archive import Archive, Inspector
 from gnocchilite.config.metricd import MetricdOptions
-from gnocchilite.metricd.expiry import delete_expired_series, expire_resources
-from gnocchilite.model.errors import Error
+from gnocchilite.metricd.expiry import expire_resources
+from gnocchilite.model.errors import Damaged, Error
 from gnocchilite.model.policies import ArchivePolicy
 from gnocchilite.model.time import HOUR_NS, SECOND_NS
 from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints
@@ -49,14 +49,15 @@ class Janitor:
             self._seen[number] = state
         return due
 
-    def clean(self, sack: int) -> None:
+    def clean(self, sack: int) -> str | None:
+        """Returns what there is to say of damage that holds up no other work."""
         keys, deleted_ns = self._tombstones_of(sack)
         thorough = self._is_overdue(deleted_ns)
         with telemetry.timed("stage", "sweep"):
             if strays := self._archive.sweep(sack, is_patient=not thorough):
                 log.info("sack %d: swept %d stray objects", sack, strays)
         self._archive.refit(sack)
-        self._archive.labelled.expire(sack)
+        damage = self._expire_labelled(sack)
         is_expiring = self._archive.expire_raw(sack)
         if is_expiring or self._archive.has_strays(sack):
             self._seen.pop(sack, None)  # so that the next round goes on with it
@@ -68,7 +69,17 @@ class Janitor:
             self._archive.indexer.tombstones.forget(keys[deleted_ns < settled_ns].tolist())
         others = self._keys % self._archive.layout.sacks != sack
         self._keys, self._deleted_ns = self._keys[others], self._deleted_ns[others]
-        delete_expired_series(self._archive, sack)
+        if losses := len(Inspector(self._archive).losses(sack)):
+            return f"queries are refused on lost ranges, {losses} in all; run `gnocchilite check`"
+        return damage
+
+    def _expire_labelled(self, sack: int) -> str | None:
+        try:
+            self._archive.labelled.expire(sack)
+        except Damaged as error:  # it must not seal what it cannot read
+            log.error("sack %d: cannot expire labelled series: %s", sack, error)
+            return f"{error}; run `gnocchilite check`"
+        return None
 
     def _tombstones_of(self, number: int) -> tuple[Ints, Ints]:
         own = self._keys % self._archive.layout.sacks == number

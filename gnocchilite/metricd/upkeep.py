@@ -92,7 +92,7 @@ class Upkeep:
         try:
             # Cleaning goes first: it refuses a sack that must not be written.
             if number in self._to_clean:
-                self._janitor.clean(number)
+                self._board.post(number, "damage", self._janitor.clean(number))
                 self._to_clean.discard(number)
             if self._archive.compact(number):
                 self._changed.add(number)

@@ -1,13 +1,29 @@
 """Verify every sack, repair it if asked, and tell the operator what is affected."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from gnocchilite.archive import SET_ASIDE_FOLDER, Archive, Findings, Inspector, Layouts, Loss, Orphans, States
+import msgspec
+
+from gnocchilite.archive import (
+    SET_ASIDE_FOLDER,
+    Archive,
+    Content,
+    Findings,
+    Inspector,
+    LabelledLoss,
+    Layouts,
+    Loss,
+    Orphans,
+    States,
+)
+from gnocchilite.model.labelled import NAME
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.text import shown
 from gnocchilite.model.time import SECOND_NS, format_timestamp
 from gnocchilite.operations.reshard import service_stopped
 from gnocchilite.series.points import MAX_TIME_NS
+
+_LISTED_SERIES = 100  # for each loss, as a page of the index has thousands
 
 
 class Checker:
@@ -103,11 +119,26 @@ class Checker:
             )
             where = f" in object {loss.name}" if loss.name else ""
             self._say(f"sack {number}: {_describe(loss)}{where} {state}. It may affect:")
-            for metric in self._affected(number, loss):
-                owner = f" of resource {metric.resource_id}" if metric.resource_id else ""
-                self._say(f"  metric {metric.id} {shown(metric.name or '', 255)}{owner}")
+            for line in self._affected(number, loss):
+                self._say(f"  {line}")
 
-    def _affected(self, number: int, loss: Loss) -> list[Metric]:
+    def _affected(self, number: int, loss: Loss | LabelledLoss) -> Iterator[str]:
+        if isinstance(loss, Loss):
+            for metric in self._metrics_hit(number, loss):
+                owner = f" of resource {metric.resource_id}" if metric.resource_id else ""
+                yield f"metric {metric.id} {shown(metric.name or '', 255)}{owner}"
+            return
+        series = self._inspector.series_hit(number, loss.extent, _LISTED_SERIES + 1)
+        for labels in series[:_LISTED_SERIES]:
+            name = labels.pop(NAME, "")
+            pairs = (f"{label}={msgspec.json.encode(value).decode()}" for label, value in labels.items())
+            yield f"series {shown(name + '{' + ', '.join(pairs) + '}', 1000)}"
+        if len(series) > _LISTED_SERIES:
+            yield "further series"
+        elif loss.header.content is Content.INDEX:
+            yield "series whose labels were only there"
+
+    def _metrics_hit(self, number: int, loss: Loss) -> list[Metric]:
         extent, sacks = loss.extent, self._archive.layout.sacks
         metrics = self._indexer.metrics.in_key_range(extent.first_key, extent.last_key, sacks, number)
         return [
@@ -117,9 +148,12 @@ class Checker:
         ]
 
 
-def _describe(loss: Loss) -> str:
+def _describe(loss: Loss | LabelledLoss) -> str:
     step_ns, extent = loss.header.granularity_ns, loss.extent
     what = f"the archive at {step_ns / SECOND_NS:g} s" if step_ns else "raw data"
+    if isinstance(loss, LabelledLoss):
+        others = {Content.INDEX: "the index", Content.SUMMARIES: "the summary"}
+        what = f"{others.get(loss.header.content, what)} of labelled series"
     if extent.last_ns >= MAX_TIME_NS - 1:
         return f"{what} of an unknown time"
     return f"{what} from {format_timestamp(extent.first_ns)} to {format_timestamp(extent.last_ns)}"

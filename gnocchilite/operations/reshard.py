@@ -33,14 +33,8 @@ class Resharder:
 
     def _change(self, old: Layout, new: Layout, heartbeat: Heartbeat) -> None:
         numbers, incoming = range(old.sacks), self._archive.incoming
-        queues = self._indexer.queues()
-        self._indexer.settings.put(QUEUES_SETTING, queues)
-        for queue in range(old.sacks, queues):
-            while requeue(incoming, queue, queue % old.sacks):
-                pass
-        for number in [*numbers, *numbers]:  # twice, since a pass may forward measures to an earlier sack
-            while self._archive.process(number):
-                pass
+        self._indexer.settings.put(QUEUES_SETTING, self._indexer.queues())
+        empty_queues(self._archive)
         for number in numbers:  # so that they agree on each policy's shape
             self._archive.refit(number)
         before = self._archive.pointers(numbers)
@@ -50,6 +44,17 @@ class Resharder:
         if incoming.backlog(numbers) or self._indexer.sacks.pointers(numbers) != before:
             raise Conflict("measures arrived meanwhile; stop everything that writes, and run this again")
         self._indexer.sacks.replace_layout(new, pointers)
+
+
+def empty_queues(archive: Archive) -> None:
+    """Archive every batch, while nothing else writes."""
+    numbers = range(archive.layout.sacks)
+    for queue in range(len(numbers), archive.indexer.queues()):
+        while requeue(archive.incoming, queue, queue % len(numbers)):
+            pass
+    for number in [*numbers, *numbers]:  # twice, since a pass may forward measures to an earlier sack
+        while archive.process(number):
+            pass
 
 
 @contextlib.contextmanager

@@ -5,13 +5,14 @@ import random
 import time
 from collections.abc import Callable, Iterator
 
-from gnocchilite.archive import keep_measures
+from gnocchilite.archive import convert_policies, keep_measures
 from gnocchilite.backends import DEFAULT_SACKS, Backends
 from gnocchilite.heartbeat import alone
 from gnocchilite.indexer import QUEUES_SETTING, Indexer
 from gnocchilite.indexer.sql.documents import FORMAT_SETTING
 from gnocchilite.model.errors import Conflict
 from gnocchilite.model.sacks import FORMAT, MAX_SACKS, UPGRADE
+from gnocchilite.operations.label_sets.step import migrate_label_sets
 
 Progress = Callable[[str], None]
 
@@ -23,6 +24,10 @@ def _count_queues(backends: Backends, progress: Progress) -> None:
         indexer.settings.put(QUEUES_SETTING, 1 + max(backends.incoming.backlog(range(MAX_SACKS)), default=0))
 
 
+def _convert_policies(backends: Backends, progress: Progress) -> None:
+    convert_policies(backends.archive)
+
+
 def _keep_measures(backends: Backends, progress: Progress) -> None:
     keep_measures(backends.archive, progress)
 
@@ -31,7 +36,9 @@ def _keep_measures(backends: Backends, progress: Progress) -> None:
 # interruption all run again, so each must see what it has already done and go on from there.
 _STEPS: tuple[Callable[[Backends, Progress], None], ...] = (
     _count_queues,
-    _keep_measures,
+    _convert_policies,
+    migrate_label_sets,
+    _keep_measures,  # after the labelled series have left, so that their rows are rewritten only once
 )
 
 
@@ -46,6 +53,7 @@ def upgrade(
     with _in_turn(indexer, progress):
         if (format := indexer.format()) < FORMAT:
             progress(f"Upgrading from format {format} to {FORMAT}")
+            backends.archive.catch_up()
             for step in _STEPS:
                 step(backends, progress)
             # Every other command refuses the installation until this is stored.

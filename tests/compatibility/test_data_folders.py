@@ -33,7 +33,8 @@ def test_a_kept_folder_opens_and_goes_on(tmp_path, name):
         history = api.ok("GET", "/v1/resource/server/server-1/history?sort=revision_start:asc")
         assert [revision["flavor"] for revision in history] == ["small", "größer"]
         assert api.ok("POST", "/v1/metric", {"name": "kept.new"})["archive_policy_name"] == "kept"
-        assert_serves(api, range(sample.STORED.stop))
+        # An upgrade that has labelled series to move archives the queue first.
+        assert_serves(api, range(sample.QUEUED.stop if name == "format-2" else sample.STORED.stop))
         api.drain()
         sample.post(api, range(sample.QUEUED.stop, 600))
         api.drain()

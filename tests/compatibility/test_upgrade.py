@@ -1,15 +1,11 @@
 """An upgrade from each real release, whose processes must neither run beside it nor after it."""
 
 import contextlib
-import io
 import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
-import tarfile
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -19,12 +15,12 @@ from gnocchilite.config import Config, load_config
 from gnocchilite.indexer.sql import schema
 from gnocchilite.model.errors import Misconfigured, Unavailable
 from gnocchilite.operations import upgrade
+from tests.compatibility.releases import unpack
 from tests.compatibility.sample import FOLDERS
 from tests.harness import Service, local_options
 from tests.indexer.support import race
 from tests.servers import wait_until
 
-RELEASES = {1: "47d25be8278193b4f9099e4213481c4204fd2066", 2: "e15f9fddbe1416506fbae1fffae9bd00f37f889f"}
 START = 1_767_225_600
 MEASURES = "/v1/resource/generic/host/metric/cpu/measures"
 
@@ -32,9 +28,7 @@ MEASURES = "/v1/resource/generic/host/metric/cpu/measures"
 class OldService(Service):
     def __init__(self, format, folder, options):
         super().__init__(folder, options)
-        git = ["git", "-C", Path(__file__).parents[2], "archive", RELEASES[format], "gnocchilite"]
-        with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(git))) as tar:
-            tar.extractall(source := folder / "release", filter="data")
+        source = unpack(format, folder / "release", "gnocchilite")
         self._program = (
             f"import sys; sys.path[0] = {str(source)!r}; import gnocchilite.cli as c; exit(c.main())"
         )

@@ -13,8 +13,8 @@ use crate::error::Result;
 use crate::labels::{LabelSets, Labels};
 use crate::matchers::Matcher;
 use crate::page::bytes::{
-    Cursor, begin_frame, compress, decompress, decompressed_size, malformed, put_bytes, put_varint, seal,
-    unseal,
+    Cursor, ENVELOPE_BYTES, begin_frame, compress, decompress, decompressed_size, malformed, put_bytes,
+    put_varint, seal, unseal,
 };
 use crate::page::integers::{put_integers, take_integers};
 
@@ -237,6 +237,19 @@ impl IndexPage {
             return Err(malformed());
         }
         Ok(Self { frame, keys, hours, names, sections, memory_bytes })
+    }
+
+    /// The length of the page with which some bytes begin, before its checksum is known to hold.
+    pub fn length_at(bytes: &[u8]) -> Result<usize> {
+        let mut cursor = Cursor::new(bytes);
+        cursor.take(ENVELOPE_BYTES)?;
+        let entries = cursor.count()?;
+        cursor.take(16 * entries)?;
+        cursor.bytes()?;
+        for _ in 0..2 * cursor.count()? {
+            cursor.bytes()?;
+        }
+        Ok(cursor.position())
     }
 
     pub fn keys(&self) -> &[[u8; 16]] {

@@ -11,5 +11,6 @@ pub mod key;
 pub mod merge;
 pub mod parts;
 pub mod read;
+pub mod salvage;
 pub mod select;
 pub mod writers;

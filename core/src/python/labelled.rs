@@ -17,6 +17,7 @@ use crate::labelled::key::{Key, key_of, keys_of_name, sack_of};
 use crate::labelled::merge;
 use crate::labelled::parts::{Directory, Extent, Part, Place, Run};
 use crate::labelled::read::{self, Wanted, Which};
+use crate::labelled::salvage;
 use crate::labelled::select::{self, Selector};
 use crate::labelled::writers::{IndexWriter, PartWriter, RowWriter, Sizes};
 use crate::samples::rows_of;
@@ -367,6 +368,12 @@ fn read_directory(frame: &[u8], what: &str) -> PyResult<(Vec<u8>, Totals)> {
 }
 
 #[pyfunction]
+fn rebuild_directory(py: Python, pages: &[u8], columns: Vec<String>) -> (Vec<u8>, u64) {
+    let directory = py.detach(|| salvage::rebuild_directory(pages, columns));
+    (directory.encode(), directory.pages.iter().map(|page| page.length).sum())
+}
+
+#[pyfunction]
 fn keys_of<'py>(py: Python<'py>, labels: &PyLabelSets) -> Keys<'py> {
     from_keys(py, py.detach(|| labels.0.iter().map(key_of).collect::<Vec<_>>()))
 }
@@ -389,6 +396,7 @@ fn sack_of_name(name: &str, sacks: std::num::NonZeroUsize) -> usize {
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(read_directory, module)?)?;
+    module.add_function(wrap_pyfunction!(rebuild_directory, module)?)?;
     module.add_function(wrap_pyfunction!(keys_of, module)?)?;
     module.add_function(wrap_pyfunction!(sacks_of_keys, module)?)?;
     module.add_function(wrap_pyfunction!(sack_of_name, module)?)?;

@@ -155,6 +155,10 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     shapes: dict[int, Shape] = field(default_factory=dict)  # by policy id, as of its last refit
     labelled: Labelled = Labelled()
 
+    @property
+    def all_losses(self) -> tuple[Loss | LabelledLoss, ...]:
+        return (*self.losses, *self.labelled.losses)
+
     def shape_of(self, policy: ArchivePolicy) -> Shape:
         """The one that the sack's blocks fit."""
         return self.shapes.get(policy.id) or policy.unfitted_shape
@@ -213,6 +217,10 @@ def differ_only_in_fresh(old: Manifest, new: Manifest) -> bool:
         )
 
     return settled(old) == settled(new)
+
+
+def loss_of(run: Run | LabelledRun, name: str, extent: Extent) -> Loss | LabelledLoss:
+    return Loss(name, run.header, extent) if isinstance(run, Run) else LabelledLoss(name, run.header, extent)
 
 
 def loses_states(losses: Iterable[Loss]) -> bool:

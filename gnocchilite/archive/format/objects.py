@@ -67,6 +67,10 @@ def parse_trailer(name: str, size: int, trailer: bytes) -> tuple[Place, Place]:
     raise Damaged(f"the trailer of object {name} is unreadable")
 
 
+def is_labelled_trailer(trailer: bytes) -> bool:
+    return trailer.endswith(_MAGICS[True])
+
+
 class IndexRecord(Struct, frozen=True):
     # Repeated here, so that a sack can be rebuilt without a manifest.
     header: RunHeader = field(name="label")

@@ -1,7 +1,7 @@
 """One change to a sack's labelled runs: writing new ones, and committing them in the place of others."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
 
 import msgspec
@@ -24,9 +24,11 @@ from gnocchilite.archive.format.objects import Draft, new_name
 from gnocchilite.archive.format.pages import column_order, predictors
 from gnocchilite.archive.labelled.view import compiled, reader, view_of
 from gnocchilite.archive.sack import Sack, Snapshot, part_names
+from gnocchilite.archive.tuning import Tuning
 from gnocchilite.indexer.changes import LABELLED, noted
 from gnocchilite.model.labelled import NAME
 from gnocchilite.model.policies import RAW
+from gnocchilite.model.sacks import Pointer
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +90,7 @@ class Change:
         self.sack, self.base, self.view = sack, base, view_of(sack, base)
         self.runs = sack.labelled_runs(base.manifest)
         self.reader = reader(sack.stores.store, notes_losses=not strict)
+        self.known_losses: set[LabelledLoss] = set()  # to record besides those that the reader meets
 
     def output(self, content: Content, granularity_ns: int = 0, source: str = "") -> Output:
         header = LabelledHeader(content, self.base.pointer.version + 1, granularity_ns, source)
@@ -139,13 +142,15 @@ class Change:
             LabelledLoss(name, headers[name], Extent(*extent)) for name, extent in self.reader.losses()
         )
         # Summaries are made again from the samples.
-        return {loss for loss in noted_losses if loss.header.content is not Content.SUMMARIES}
+        return self.known_losses | {
+            loss for loss in noted_losses if loss.header.content is not Content.SUMMARIES
+        }
 
     def commit(
         self, old: Collection[LabelledRun], new: Collection[LabelledRun], *, drops_entries: bool = False
     ) -> bool:
         """On top of whatever passes came since the base. False if another change has made it obsolete."""
-        sack, losses = self.sack, self.losses()
+        sack, losses, tuning = self.sack, self.losses(), self.sack.stores.tuning
         also = forget_announcements if drops_entries or losses else None
         # Written once: an attempt that took two writes might never fit between passes that take one.
         write_catalog = cache(partial(sack.write_record, self.base.pointer))
@@ -156,11 +161,11 @@ class Change:
             if current.pointer.epoch != self.base.pointer.epoch or not all(run in before for run in old):
                 return False
             after = labelled_in_order([*(run for run in before if run not in old), *new])
-            lasting = tuple(filter(self._is_lasting, after))
+            lasting = tuple(run for run in after if _is_lasting(run, tuning))
             catalog = labelled.catalog
             if lasting != tuple(run for run in before if run not in labelled.runs):
                 catalog = write_catalog(LabelledCatalog(lasting)) if lasting else None
-            young = tuple(run for run in after if not self._is_lasting(run))
+            young = tuple(run for run in after if not _is_lasting(run, tuning))
             labelled = Labelled(young, catalog, tuple(dict.fromkeys([*labelled.losses, *losses])))
             manifest = msgspec.structs.replace(current.manifest, labelled=labelled)
             if not (committed := sack.commit(current, manifest, also=also)):
@@ -176,8 +181,16 @@ class Change:
             log.error("sack %d: object %s is damaged; run `gnocchilite check`", sack.number, loss.name)
         return True
 
-    def _is_lasting(self, run: LabelledRun) -> bool:
-        """Such runs are listed in the catalog, so that a pass need not write a sack's history."""
-        tuning = self.sack.stores.tuning
-        least_rows = {Content.INDEX: tuning.long_index_entries, Content.SAMPLES: tuning.long_block_rows}
-        return run.rows >= least_rows.get(run.header.content, 0)
+
+def listed(sack: Sack, pointer: Pointer, runs: Iterable[LabelledRun]) -> Labelled:
+    """For a manifest that is made from nothing, to succeed `pointer`. It writes the catalog."""
+    every, tuning = labelled_in_order(runs), sack.stores.tuning
+    lasting = tuple(run for run in every if _is_lasting(run, tuning))
+    catalog = sack.write_record(pointer, LabelledCatalog(lasting)) if lasting else None
+    return Labelled(tuple(run for run in every if not _is_lasting(run, tuning)), catalog)
+
+
+def _is_lasting(run: LabelledRun, tuning: Tuning) -> bool:
+    """Such runs are listed in the catalog, so that a pass need not write a sack's history."""
+    least_rows = {Content.INDEX: tuning.long_index_entries, Content.SAMPLES: tuning.long_block_rows}
+    return run.rows >= least_rows.get(run.header.content, 0)

@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 
 import msgspec
 import numpy as np
 
 from gnocchilite.archive.archive import Archive
-from gnocchilite.archive.format.manifest import Kind, Manifest, Run, in_order
+from gnocchilite.archive.format.manifest import Content, Kind, LabelledRun, Manifest, Run, in_order
 from gnocchilite.archive.format.objects import folder_of
+from gnocchilite.archive.labelled.change import Change, Output, listed
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.upkeep.rewrite import Rewrite
 from gnocchilite.archive.upkeep.sweep import strays
@@ -20,7 +23,7 @@ from gnocchilite.series.runs import run_lengths, run_starts
 
 _SETTING = "layouts"  # those that may have objects, so that an interrupted change can be cleaned up
 _GENERATIONS_AHEAD = 16
-_BUFFER_BYTES = 512 * 2**20  # for all the new sacks' writers together
+_BUFFER_BYTES = 512 * 2**20  # for all the new sacks' writers together, each of which may hold two parts
 
 
 class Layouts:
@@ -94,16 +97,19 @@ class Layouts:
         self._record(self._archive.layout, new)
         # Above every old row, so that no old writer can commit and every run's order is in the past.
         epoch = 1 + max(pointer.epoch for pointer in before.values())
-        start = Pointer(epoch, max(pointer.version for pointer in before.values()), "", 0, 0)
-        part_bytes = min(self._archive.stores.tuning.part_bytes, _BUFFER_BYTES // new.sacks)
+        orders = self._labelled_orders(before)
+        version = max(sum(map(len, orders.values())), *(pointer.version for pointer in before.values()))
+        start = Pointer(epoch, version, "", 0, 0)
+        part_bytes = min(self._archive.stores.tuning.part_bytes, _BUFFER_BYTES // 2 // new.sacks)
         stores = replace(
             self._archive.stores, tuning=replace(self._archive.stores.tuning, part_bytes=part_bytes)
         )
         targets = [Sack(stores, new, number) for number in range(new.sacks)]
-        runs: dict[int, list[Run]] = defaultdict(list)
+        runs: dict[int, list[Run | LabelledRun]] = defaultdict(list)
         for number in before:
             sack = self._archive.sack(number)
-            for target, run in sack.with_snapshot(_Splitter(sack, targets, start).split_all, before[number]):
+            splitter = _Splitter(sack, targets, start, orders[number])
+            for target, run in sack.with_snapshot(splitter.split_all, before[number]):
                 runs[target].append(run)
             progress(f"sack {number + 1} of {len(before)} rewritten")
         manifests = [self._archive.sack(number).snapshot(before[number]).manifest for number in before]
@@ -116,29 +122,62 @@ class Layouts:
             target.number: _write_manifest(target, start, runs[target.number], common) for target in targets
         }
 
+    def _labelled_orders(self, before: dict[int, Pointer]) -> dict[int, list[int]]:
+        """A new order for each of each sack's labelled runs. They are distinct, and oldest first."""
+        every: list[tuple[int, int]] = []
+        for number, pointer in before.items():
+            sack = self._archive.sack(number)
+            runs = sack.with_snapshot(partial(_labelled_runs, sack), pointer)
+            # Sacks count versions at their own pace, so only their runs' times can be compared.
+            lasts_ns = (max(part.extent.last_ns for part in run.parts) for run in reversed(runs))
+            every += ((last_ns, number) for last_ns in accumulate(lasts_ns, min))
+        orders: dict[int, list[int]] = {number: [] for number in before}
+        for order, (_, number) in enumerate(sorted(every), start=1):
+            orders[number].append(order)
+        return orders
 
-def _write_manifest(sack: Sack, start: Pointer, runs: list[Run], common: Manifest) -> Pointer:
+
+def _labelled_runs(sack: Sack, base: Snapshot) -> list[LabelledRun]:
+    """Without the summaries, each of which is of one object. Upkeep makes them again."""
+    return [run for run in sack.labelled_runs(base.manifest) if run.header.content is not Content.SUMMARIES]
+
+
+def _write_manifest(sack: Sack, start: Pointer, every: list[Run | LabelledRun], common: Manifest) -> Pointer:
+    runs = [run for run in every if isinstance(run, Run)]
+    labelled = listed(sack, start, [run for run in every if isinstance(run, LabelledRun)])
     catalog = sack.write_catalog(start, (run for run in runs if run.header.kind is Kind.BLOCK))
     segments = in_order(run for run in runs if run.header.kind is not Kind.BLOCK)
-    manifest = msgspec.structs.replace(common, segments=segments, catalog=catalog)
+    manifest = msgspec.structs.replace(common, segments=segments, catalog=catalog, labelled=labelled)
     return sack.write_manifest(start, manifest).pointer
 
 
 class _Splitter:
-    """Each run keeps its header, and so its precedence over the runs that share its keys."""
+    """Each run keeps its precedence over the runs that share its keys. `orders` are for the labelled."""
 
-    def __init__(self, source: Sack, targets: list[Sack], start: Pointer) -> None:
+    def __init__(self, source: Sack, targets: list[Sack], start: Pointer, orders: list[int]) -> None:
         self._source, self._targets, self._start = source, targets, Snapshot(start, Manifest())
+        self._orders = orders
 
-    def split_all(self, base: Snapshot) -> list[tuple[int, Run]]:
-        if base.manifest.losses:
+    def split_all(self, base: Snapshot) -> list[tuple[int, Run | LabelledRun]]:
+        if base.manifest.all_losses:
             raise Damaged(f"sack {self._source.number} has damage; see `gnocchilite check`")
         rewrite = Rewrite(self._source, base, strict=True)
         runs = [*base.manifest.segments, *self._source.blocks(base.manifest)]
+        change = Change(self._source, base, strict=True)
+        labelled = zip(_labelled_runs(self._source, base), self._orders, strict=True)
         try:
-            return [piece for run in runs for piece in self._split(rewrite, run)]
+            return [
+                *(piece for run in runs for piece in self._split(rewrite, run)),
+                *(piece for run, order in labelled for piece in self._split_labelled(change, run, order)),
+            ]
         except Damaged as error:
             raise Damaged(f"{error}; run `gnocchilite check`") from error
+
+    def _split_labelled(self, change: Change, run: LabelledRun, order: int) -> list[tuple[int, LabelledRun]]:
+        header = msgspec.structs.replace(run.header, order=order)
+        outputs = [Output(target, self._start, header) for target in self._targets]
+        change.merge_into(outputs, [run])
+        return [(number, output.finish()) for number, output in enumerate(outputs) if output.run.parts]
 
     def _split(self, rewrite: Rewrite, run: Run) -> list[tuple[int, Run]]:
         writers: dict[int, RunWriter] = {}

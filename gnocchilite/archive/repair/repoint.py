@@ -3,36 +3,58 @@
 import contextlib
 from dataclasses import dataclass, field
 
+import msgspec
 from msgspec.structs import replace
 
+from gnocchilite import _core
 from gnocchilite.archive.format.manifest import (
     Catalog,
+    Content,
     Extent,
     Kind,
+    LabelledCatalog,
+    LabelledHeader,
+    LabelledLoss,
+    LabelledRun,
     Loss,
     Manifest,
+    Part,
     Place,
     Run,
     RunHeader,
     in_order,
 )
-from gnocchilite.archive.format.objects import TRAILER, Index, Origin, origin_of, parse_trailer
+from gnocchilite.archive.format.objects import (
+    TRAILER,
+    Index,
+    Origin,
+    is_labelled_trailer,
+    origin_of,
+    parse_trailer,
+)
+from gnocchilite.archive.labelled.change import forget_announcements, listed
+from gnocchilite.archive.labelled.repair import note_sealed
 from gnocchilite.archive.sack import Sack, manifest_names, part_names
 from gnocchilite.model.errors import Conflict, Damaged
+from gnocchilite.model.labelled import POLICY_SETTING
 from gnocchilite.model.metrics import KEY_MASK
 from gnocchilite.model.sacks import Pointer
 from gnocchilite.series.points import MAX_TIME_NS
 from gnocchilite.storage import Listed, ObjectMissing, Range
 
-_ANYTHING = RunHeader(Kind.FRESH, 0), Extent(0, KEY_MASK, 0, MAX_TIME_NS - 1)
+_EVERYWHERE = Extent(0, KEY_MASK, 0, MAX_TIME_NS - 1)
+_ANYTHING = RunHeader(Kind.FRESH, 0), _EVERYWHERE
+_OF_PASSES = Content.INDEX, Content.SAMPLES
 
 
 @dataclass
 class _Survey:
     origins: dict[str, Origin] = field(default_factory=dict)
     runs: dict[str, Run] = field(default_factory=dict)  # each object with pages, as a run of its own
+    labelled_runs: dict[str, LabelledRun] = field(default_factory=dict)
     manifests: list[Manifest] = field(default_factory=list)
-    opaque: list[str] = field(default_factory=list)  # may have pages, of we know not what
+    # These may have pages, of we know not what. With each is whether they are labelled, if that is known.
+    opaque: dict[str, bool | None] = field(default_factory=dict)
 
 
 def repoint(sack: Sack) -> None:
@@ -48,16 +70,18 @@ def repoint(sack: Sack) -> None:
         losses += unreadable
     # A list of objects that is gone, and not merely damaged, may have taken any of them along.
     is_row_newest = max(newest.version, manifest.version if manifest else 0) == row.version
-    lists = {
-        row.name if is_row_newest else "",
-        manifest.catalog.name if manifest and manifest.catalog else "",
-    }
-    if lists - {""} - survey.origins.keys():
+    lacks_list = bool(is_row_newest and row.name and row.name not in survey.origins)
+    if lacks_list or (manifest and _is_gone(survey, manifest.catalog)):
         losses.append(Loss("", *_ANYTHING))
     known = manifest or max(survey.manifests, key=lambda each: each.version, default=Manifest())
     losses += (loss if loss.name in survey.origins else replace(loss, name="") for loss in known.losses)
     base = Pointer(newest.epoch + 1, max(newest.version, known.version), row.name, 0, 0)
-    policies = sack.stores.indexer.policies.by_id()
+    indexer, policies = sack.stores.indexer, sack.stores.indexer.policies.by_id()
+    labelled_runs, labelled_losses = _labelled(sack, survey, manifest, lacks_list=lacks_list)
+    labelled_losses += (
+        loss if loss.name in survey.origins else replace(loss, name="") for loss in known.labelled.losses
+    )
+    note_sealed(indexer, _sealed_until_ns(labelled_runs))
     repaired = Manifest(
         segments=in_order(run for run in runs if run.header.kind is not Kind.BLOCK),
         catalog=sack.write_catalog(base, (run for run in runs if run.header.kind is Kind.BLOCK)),
@@ -68,44 +92,59 @@ def repoint(sack: Sack) -> None:
         newest_ns=manifest.newest_ns if manifest and blocks is not None else None,
         # An older shape may have a shorter retention, by which a refit would drop buckets.
         shapes=manifest.shapes if manifest else {id: policy.shape for id, policy in policies.items()},
+        labelled=replace(listed(sack, base, labelled_runs), losses=tuple(dict.fromkeys(labelled_losses))),
     )
-    if not sack.stores.indexer.sacks.force(sack.number, row, sack.write_manifest(base, repaired).pointer):
+    if not indexer.sacks.force(sack.number, row, sack.write_manifest(base, repaired).pointer):
         raise Conflict(f"sack {sack.number} changed during its repair; run this again")
+    indexer.database.transact(forget_announcements)
+
+
+def _is_gone(survey: _Survey, catalog: Place | None) -> bool:
+    return catalog is not None and catalog.name not in survey.origins
 
 
 def _survey(sack: Sack, row: Pointer) -> _Survey:
     """The listed objects and, as a listing may lag, those that the row or a manifest names."""
     survey, found = _Survey(), list(sack.stores.store.listing(sack.folder))
-    tried = {listed.name for listed in found}
+    tried = {each.name for each in found}
     while True:
-        for listed in found:
-            if origin := origin_of(listed.name):
+        for each in found:
+            if origin := origin_of(each.name):
                 with contextlib.suppress(ObjectMissing):
-                    _inspect(sack, listed, survey)
-                    survey.origins[listed.name] = origin
+                    _inspect(sack, each, survey)
+                    survey.origins[each.name] = origin
         named = {row.name}
         for manifest in survey.manifests:
             named |= manifest_names(manifest) | part_names(_blocks_of(sack, manifest) or ())
+            named |= part_names(_lasting_of(sack, manifest) or ())
         if not (found := sack.find(named - tried)):
             return survey
         tried |= named
 
 
-def _inspect(sack: Sack, listed: Listed, survey: _Survey) -> None:
-    store, (name, size) = sack.stores.store, listed
+def _inspect(sack: Sack, stored: Listed, survey: _Survey) -> None:
+    store, (name, size), is_labelled = sack.stores.store, stored, None
     try:
         [trailer] = store.read([Range(name, max(0, size - TRAILER.size), TRAILER.size)])
         index, manifest = parse_trailer(name, size, trailer)
+        is_labelled = is_labelled_trailer(trailer)
         if manifest.length:
             with contextlib.suppress(Damaged):
                 survey.manifests.append(sack.read_record(manifest, Manifest))
-        if index.length:
+        if index.length and is_labelled:
+            [frame] = store.read([Range(name, index.offset, index.length)])
+            header, (series, rows, extent) = _core.read_directory(frame, f"the directory of object {name}")
+            part = Part(name, index.offset, index.length, series, rows, Extent(*extent))
+            survey.labelled_runs[name] = LabelledRun(
+                msgspec.msgpack.decode(header, type=LabelledHeader), (part,)
+            )
+        elif index.length:
             found = Index(store.read([Range(name, index.offset, index.length)])[0], name)
             # Whether it has something to roll, or late points, is not known, so say that it has.
             is_fresh = found.header.kind is Kind.FRESH
             survey.runs[name] = Run(found.header, (found.part(),), sack.stores.clock() * is_fresh, is_fresh)
     except Damaged:
-        survey.opaque.append(name)
+        survey.opaque[name] = is_labelled
 
 
 def _newest_manifest(sack: Sack, survey: _Survey, newest_version: int) -> Manifest | None:
@@ -117,8 +156,7 @@ def _newest_manifest(sack: Sack, survey: _Survey, newest_version: int) -> Manife
             survey.manifests.insert(0, pointed)  # so that it wins a tie
 
     def merit(manifest: Manifest) -> tuple[bool, int]:
-        names = {part.name for run in manifest.segments for part in run.parts}
-        names |= {manifest.catalog.name} if manifest.catalog else set()
+        names = manifest_names(manifest) - {loss.name for loss in manifest.all_losses}
         # A commit deletes what it replaces, so an intact manifest has not been succeeded.
         return names <= survey.origins.keys(), manifest.version
 
@@ -132,10 +170,18 @@ def _blocks_of(sack: Sack, manifest: Manifest) -> tuple[Run, ...] | None:
         return None
 
 
+def _lasting_of(sack: Sack, manifest: Manifest) -> tuple[LabelledRun, ...] | None:
+    try:
+        place = manifest.labelled.catalog
+        return sack.read_record(place, LabelledCatalog).runs if place else ()
+    except (Damaged, ObjectMissing):
+        return None
+
+
 def _from_manifest(
     survey: _Survey, manifest: Manifest, blocks: tuple[Run, ...]
 ) -> tuple[list[Run], list[Loss]]:
-    runs, listed = [], part_names([*manifest.segments, *blocks])
+    runs, names = [], part_names([*manifest.segments, *blocks])
     losses: list[Loss] = []
     for run in (*manifest.segments, *blocks):
         runs.append(replace(run, parts=tuple(part for part in run.parts if part.name in survey.origins)))
@@ -144,7 +190,7 @@ def _from_manifest(
     rivals = [
         run
         for name, run in survey.runs.items()
-        if name not in listed and run.header.kind is Kind.FRESH and run.header.order >= manifest.version
+        if name not in names and run.header.kind is Kind.FRESH and run.header.order >= manifest.version
     ]
     return rivals + runs, losses
 
@@ -158,4 +204,52 @@ def _from_objects(survey: _Survey) -> tuple[list[Run], list[Loss]]:
         is_stale = run.header.kind in (Kind.FRESH, Kind.KEPT) and run.header.order < last_roll
         return replace(run, header=RunHeader(Kind.COLD, run.header.order)) if is_stale else run
 
-    return [placed(run) for run in runs], [Loss(name, *_ANYTHING) for name in survey.opaque]
+    unreadable = [name for name, is_labelled in survey.opaque.items() if not is_labelled]
+    return [placed(run) for run in runs], [Loss(name, *_ANYTHING) for name in unreadable]
+
+
+def _labelled(
+    sack: Sack, survey: _Survey, manifest: Manifest | None, *, lacks_list: bool
+) -> tuple[list[LabelledRun], list[LabelledLoss]]:
+    """From the manifest and its catalog, or else from the objects. Summaries are left to upkeep."""
+    found = {name: run for name, run in survey.labelled_runs.items() if not run.header.source}
+    lasting = _lasting_of(sack, manifest) if manifest else None
+    runs, losses = list(found.values()), list[LabelledLoss]()
+    every = [
+        run
+        for run in (*(lasting or ()), *(manifest.labelled.runs if manifest else ()))
+        if not run.header.source
+    ]
+    for run in every:
+        losses += (
+            LabelledLoss("", run.header, part.extent) for part in run.parts if part.name not in survey.origins
+        )
+    # An object of unknown kind, or a list that is gone, counts only if there have been labelled series.
+    has_any = bool(found) or sack.stores.indexer.settings.get(POLICY_SETTING) is not None
+    if manifest and lasting is not None:
+        names = part_names(every)
+        rivals = [
+            run
+            for name, run in found.items()
+            if name not in names and run.header.content in _OF_PASSES and run.header.order >= manifest.version
+        ]
+        runs = rivals + [
+            replace(run, parts=tuple(part for part in run.parts if part.name in survey.origins))
+            for run in every
+        ]
+        unknown = []
+    else:
+        unknown = [name for name, kind in survey.opaque.items() if kind or (kind is None and has_any)]
+    if has_any and (lacks_list or (manifest and _is_gone(survey, manifest.labelled.catalog))):
+        unknown.append("")
+    losses += (
+        LabelledLoss(name, LabelledHeader(each, 0), _EVERYWHERE) for name in unknown for each in _OF_PASSES
+    )
+    return runs, losses
+
+
+def _sealed_until_ns(runs: list[LabelledRun]) -> int:
+    buckets = (run for run in runs if run.header.content is Content.BUCKETS)
+    return max(
+        (part.extent.last_ns + run.header.granularity_ns for run in buckets for part in run.parts), default=0
+    )

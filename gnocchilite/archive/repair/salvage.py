@@ -9,6 +9,8 @@ from gnocchilite import _core
 from gnocchilite.archive.format.manifest import Kind, Loss, Part, Run, RunHeader, loses_states
 from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
 from gnocchilite.archive.format.pages import Page, column_order
+from gnocchilite.archive.labelled.change import forget_announcements
+from gnocchilite.archive.labelled.repair import index_again, salvage_labelled
 from gnocchilite.archive.read.rows import lost_until
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.states import States
@@ -25,6 +27,7 @@ _HEADER_BYTES = 2048  # enough for the header of a page with every method
 def salvage(sack: Sack, damaged: set[str]) -> None:
     """Rewrite these objects. What cannot be read goes on record as lost."""
     sack.with_snapshot(partial(_salvage, sack, damaged))
+    sack.until_committed(partial(salvage_labelled, sack, damaged))
 
 
 def _salvage(sack: Sack, damaged: set[str], base: Snapshot) -> None:
@@ -77,12 +80,15 @@ def accept_losses(sack: Sack) -> None:
 
     def accept(base: Snapshot) -> Snapshot | None:
         manifest = base.manifest
-        for name, size in sack.find(loss.name for loss in manifest.losses):
+        for name, size in sack.find(loss.name for loss in manifest.all_losses):
             store.put(f"{SET_ASIDE_FOLDER}/{name.replace('/', '-')}", store.read([Range(name, 0, size)])[0])
         lacks_states = manifest.lacks_states or loses_states(manifest.losses)
-        return sack.commit(base, replace(manifest, losses=(), lacks_states=lacks_states))
+        labelled = replace(manifest.labelled, losses=())
+        accepted = replace(manifest, losses=(), lacks_states=lacks_states, labelled=labelled)
+        return sack.commit(base, accepted, also=forget_announcements if manifest.labelled.losses else None)
 
     sack.until_committed(lambda base: _give_up_lost_measures(sack, base) or None)
+    sack.until_committed(partial(index_again, sack))
     sack.until_committed(accept)
 
 

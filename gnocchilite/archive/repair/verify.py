@@ -1,10 +1,15 @@
 """Read every byte of a sack that counts, say what is wrong, and put it right if asked."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
+
+from msgspec import structs
 
 from gnocchilite.archive.archive import Archive
-from gnocchilite.archive.format.manifest import Kind, Loss, Run
+from gnocchilite.archive.format.manifest import Extent, Kind, LabelledLoss, LabelledRun, Loss, Run, loss_of
+from gnocchilite.archive.labelled.repair import series_hit, unreadable
 from gnocchilite.archive.read.fetcher import Cache, Fetcher, Request
 from gnocchilite.archive.repair.repoint import repoint
 from gnocchilite.archive.repair.salvage import accept_losses, salvage
@@ -16,14 +21,16 @@ from gnocchilite.model.errors import Damaged
 from gnocchilite.model.sacks import Pointer
 from gnocchilite.storage import Listed, ObjectMissing
 
+AnyLoss = Loss | LabelledLoss
+
 
 @dataclass
 class Findings:
     objects: int = 0
     rows: int = 0
     stuck: str | None = None  # why the sack is not being written
-    damaged: set[Loss] = field(default_factory=set)  # and still in use
-    lost: tuple[Loss, ...] = ()  # on record already
+    damaged: set[AnyLoss] = field(default_factory=set)  # and still in use
+    lost: tuple[AnyLoss, ...] = ()  # on record already
     states: States = NO_STATES  # of every series that has data
 
     @property
@@ -52,7 +59,7 @@ class Inspector:
     def repoint(self, number: int) -> None:
         repoint(self._sack(number))
 
-    def salvage(self, number: int, damaged: set[Loss]) -> None:
+    def salvage(self, number: int, damaged: set[AnyLoss]) -> None:
         salvage(self._sack(number), {loss.name for loss in damaged})
 
     def accept_losses(self, number: int) -> None:
@@ -82,9 +89,21 @@ class Inspector:
             raise ObjectMissing(min(missing))
         return found
 
-    def losses(self, number: int) -> tuple[Loss, ...]:
+    def losses(self, number: int) -> tuple[AnyLoss, ...]:
         """Those on record."""
-        return self._archive.sack(number).with_snapshot(lambda snapshot: snapshot.manifest.losses)
+        return self._archive.sack(number).with_snapshot(lambda snapshot: snapshot.manifest.all_losses)
+
+    def series_hit(self, number: int, extent: Extent, most: int) -> list[dict[str, str]]:
+        """The labels of some of the labelled series that may have rows in the extent."""
+        sack = self._sack(number)
+
+        def find(base: Snapshot) -> list[dict[str, str]]:
+            return list(islice(_distinct(series_hit(sack, extent, base)), most))
+
+        try:
+            return sack.with_snapshot(find)
+        except Damaged:  # as the sack's findings say
+            return []
 
     def has_measures_since(self, number: int, version: int) -> bool:
         """Whether a commit after that version did more than upkeep."""
@@ -98,23 +117,44 @@ def _with_sizes(sack: Sack, names: set[str]) -> set[Listed]:
     return listed.union(sack.find(names - {each.name for each in listed}))
 
 
-def _read_everything(sack: Sack, findings: Findings, read: dict[str, set[Loss]], snapshot: Snapshot) -> None:
+def _read_everything(
+    sack: Sack, findings: Findings, read: dict[str, set[AnyLoss]], snapshot: Snapshot
+) -> None:
     """`read` carries over the parts that an earlier snapshot shared, or a busy sack would never be done."""
-    runs = [*snapshot.manifest.segments, *sack.blocks(snapshot.manifest)]
-    alone = {part.name: Run(run.header, (part,)) for run in runs for part in run.parts}
+    manifest = snapshot.manifest
+    runs: list[Run | LabelledRun] = [
+        *manifest.segments,
+        *sack.blocks(manifest),
+        *sack.labelled_runs(manifest),
+    ]
+    alone = {part.name: structs.replace(run, parts=(part,)) for run in runs for part in run.parts}
     for name, run in alone.items():
-        if name in read:
-            continue
-        losses: set[Loss] = set()
         try:
-            [pages] = Fetcher(sack.stores.store, Cache(0), losses).pages(Request([run], ALL_KEYS))
+            if name not in read:
+                read[name] = _unreadable(sack, findings, run)
         except ObjectMissing:
             if sack.pointer() != snapshot.pointer:
                 raise
-            pages, losses = [], {Loss(name, run.header, run.parts[0].extent)}
-        if run.header.kind is not Kind.BLOCK:
-            findings.states = States.settle([findings.states, *(page.states for page in pages)])
-        read[name] = losses
+            read[name] = {loss_of(run, name, run.parts[0].extent)}
     findings.objects, findings.rows = len(alone), sum(run.rows for run in runs)
     findings.damaged = {loss for name in alone for loss in read[name]}
-    findings.lost = snapshot.manifest.losses
+    findings.lost = manifest.all_losses
+
+
+def _unreadable(sack: Sack, findings: Findings, run: Run | LabelledRun) -> set[AnyLoss]:
+    """It adds a segment's states to the findings."""
+    if isinstance(run, LabelledRun):
+        return set(unreadable(sack.stores.store, run))
+    losses: set[Loss] = set()
+    [pages] = Fetcher(sack.stores.store, Cache(0), losses).pages(Request([run], ALL_KEYS))
+    if run.header.kind is not Kind.BLOCK:
+        findings.states = States.settle([findings.states, *(page.states for page in pages)])
+    return set(losses)
+
+
+def _distinct(series: Iterable[dict[str, str]]) -> Iterator[dict[str, str]]:
+    seen = set()
+    for labels in series:
+        if (pairs := tuple(labels.items())) not in seen:
+            seen.add(pairs)
+            yield labels

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from gnocchilite.archive.format.manifest import Manifest
-from gnocchilite.archive.format.objects import TRAILER, Index, origin_of, parse_trailer
+from gnocchilite.archive.format.objects import TRAILER, Index, is_labelled_trailer, origin_of, parse_trailer
 from gnocchilite.archive.read.fetcher import Cache, Fetcher
 from gnocchilite.archive.read.row_filter import RowFilter
 from gnocchilite.archive.replaced import is_backup_running
@@ -44,7 +44,10 @@ def strays(sack: Sack) -> list[str]:
                 raise IndexerBehind(sack)
         # A listing may lag, so only a read proves an object missing.
         if unseen := live - {each.name for each, _ in listed}:
-            blocks = part_names(sack.blocks(snapshot.manifest))
+            # No pass reads these, so passes go on without them.
+            manifest = snapshot.manifest
+            blocks = part_names([*sack.blocks(manifest), *sack.labelled_runs(manifest)])
+            blocks -= part_names(manifest.labelled.runs)
             try:
                 sack.stores.store.read([Range(name, 0, 1) for name in sorted(unseen - blocks)])
                 sack.stores.store.read([Range(name, 0, 1) for name in sorted(unseen & blocks)])
@@ -114,7 +117,7 @@ def _holds(sack: Sack, name: str, size: int, rows: RowFilter) -> bool:
     store = sack.stores.store
     [trailer] = store.read([Range(name, max(0, size - TRAILER.size), TRAILER.size)])
     place, _ = parse_trailer(name, size, trailer)
-    if not place.length:
+    if not place.length or is_labelled_trailer(trailer):
         return False
     index = Index(store.read([Range(name, place.offset, place.length)])[0], name)
     [pages] = Fetcher(store, Cache(0)).fetch([[(index, rows.page_numbers(index))]])

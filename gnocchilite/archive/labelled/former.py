@@ -1,0 +1,192 @@
+"""Read, and then drop, the rows of the metrics that were labelled series in formats 1 and 2.
+
+It reads their blocks of 1 ms as they are, so that the upgrade rewrites those rows only once.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from gnocchilite.archive.format.manifest import Kind, Loss, Part, Run, loses_states, segments_of
+from gnocchilite.archive.labelled.retention import alignment_ns
+from gnocchilite.archive.migrate import as_fitted, in_place_of_buckets
+from gnocchilite.archive.raw import as_table, between, overlaid, without_stand_ins
+from gnocchilite.archive.read.fetcher import Request
+from gnocchilite.archive.read.row_filter import RowFilter, pieces
+from gnocchilite.archive.sack import Sack, Snapshot
+from gnocchilite.archive.upkeep.rewrite import ALL_KEYS, Rewrite
+from gnocchilite.archive.windows import ceil_to, open_from, policy_of, raw_stored_from, retained_from
+from gnocchilite.model.policies import RAW_NS
+from gnocchilite.model.time import MILLISECOND_NS
+from gnocchilite.series.points import MAX_TIME_NS, Ints, Points, Table
+from gnocchilite.series.prometheus import is_histogram
+from gnocchilite.series.runs import floor_to, locate, run_lengths, run_starts
+
+
+class Piece(NamedTuple):
+    granularity_ns: int  # 0 for samples
+    rows: Table
+
+
+class Lost(NamedTuple):
+    """Rows that some metrics may have had, and that were lost to damage."""
+
+    granularity_ns: int  # 0 for samples
+    keys: Ints
+    first_ns: int
+    last_ns: int
+
+
+class FormerSeries:
+    """Some metrics of one sack and one policy.
+
+    Each has all its samples from some time on, and before that only buckets, as a labelled series has.
+    """
+
+    def __init__(self, rewrite: Rewrite, keys: Ints, policy_id: int, from_ns: Ints) -> None:
+        """`from_ns` has that time for each of the sorted keys, or -1 if it is still to be found."""
+        self._rewrite, self._rows, self._manifest = rewrite, rewrite.rows, rewrite.base.manifest
+        self._policy = as_fitted(
+            policy_of(rewrite.sack.stores.indexer.policies.by_id(), policy_id), self._manifest
+        )
+        self._states = self._rows.states(keys)
+        self._exact = self._rows.blocks_of(self._policy, RAW_NS)
+        self._lasts = self._blocks(MILLISECOND_NS) if self._policy.is_raw(MILLISECOND_NS) else []
+        self.from_ns = self._samples_from() if (from_ns < 0).any() else from_ns
+
+    def _blocks(self, step_ns: int) -> list[Run]:
+        return self._rows.blocks_of(self._policy, step_ns)
+
+    def pieces(self, start_ns: int, stop_ns: int) -> Iterator[Piece]:
+        """The rows between two whole milliseconds. Those that have expired are left out."""
+        keys, policy = self._states.keys, self._policy
+        runs = [*self._lasts, *self._exact, *self._manifest.segments]
+        for row_filter in self._cut(runs, 2, start_ns, stop_ns):
+            points = self._samples(row_filter)
+            # The first difference of a `rate:` needs the sample before.
+            kept = points if policy.has_rate else points.where(between(points, keys, self.from_ns, stop_ns))
+            yield Piece(0, as_table(kept))
+        for step_ns in policy.stored_granularities_ns:
+            from_ns, until_ns = self._bucket_range(step_ns)
+            if (from_ns < until_ns).any():
+                columns = self._rewrite.columns(blocks := self._blocks(step_ns))
+                for row_filter in self._cut(
+                    blocks, len(columns), start_ns, min(stop_ns, int(until_ns.max()))
+                ):
+                    table = self._rows.table(blocks, row_filter, columns)
+                    yield Piece(step_ns, table[between(table, keys, from_ns, until_ns)])
+
+    def losses(self) -> Iterator[Lost]:
+        for loss in self._manifest.losses:
+            step_ns, (first_key, last_key, first_ns, last_ns) = loss.header.granularity_ns, _bounds(loss)
+            hit = (self._states.keys >= first_key) & (self._states.keys <= last_key)
+            if loss.header.policy_id not in (0, self._policy.id):
+                continue
+            if not step_ns or self._policy.is_raw(step_ns):
+                yield Lost(0, self._states.keys[hit], first_ns, last_ns)
+            elif step_ns in self._policy.granularities_ns:
+                # Later buckets are computed from the samples.
+                hit &= self._bucket_range(step_ns)[1] > first_ns
+                yield Lost(step_ns, self._states.keys[hit], first_ns, last_ns)
+
+    def _cut(self, runs: Sequence[Run], columns: int, start_ns: int, stop_ns: int) -> Iterator[RowFilter]:
+        """Pieces that fit in memory, and cut no millisecond."""
+        rewrite, states = self._rewrite, self._states
+        [touched] = rewrite.fetcher.touched([Request(runs, RowFilter(states.keys, start_ns, stop_ns))])
+        for piece in pieces(range(2**63), touched, rewrite.tuning.rows_at_once(columns)) if touched else ():
+            assert isinstance(piece.keys, range)
+            from_ns, until_ns = (
+                each if each == MAX_TIME_NS else each - each % MILLISECOND_NS
+                for each in (piece.start_ns, piece.stop_ns)
+            )
+            own = RowFilter(states.within(piece.keys).keys, max(from_ns, start_ns), min(until_ns, stop_ns))
+            if len(own.keys) and own.start_ns < own.stop_ns:
+                yield own
+
+    def _samples(self, row_filter: RowFilter) -> Points:
+        rows, states, manifest = self._rows, self._states, self._manifest
+        held = rows.points(segments_of(manifest, Kind.COLD, Kind.KEPT), row_filter)
+        if self._lasts:  # which have the earlier ones, and late corrections that a cold segment has missed
+            held = held.where(
+                between(held, states.keys, open_from(states.rolled_ns, self._policy), MAX_TIME_NS)
+            )
+        fresh = rows.points(segments_of(manifest, Kind.FRESH), row_filter)
+        points = without_stand_ins(overlaid(held, rows.points(self._exact, row_filter), fresh))
+        if self._lasts:
+            points = in_place_of_buckets(rows.table(self._lasts, row_filter, ["last"]).points("last"), points)
+        if (is_marked := is_histogram(points.values)).any():  # as a sender's NaN could be
+            points = Points(points.keys, points.times_ns, np.where(is_marked, np.nan, points.values))
+        return points
+
+    def _bucket_range(self, step_ns: int) -> tuple[Ints, Ints]:
+        """For each metric, the buckets that move. They end together in all granularities if they can."""
+        states, policy = self._states, self._policy
+        common_ns = np.minimum(ceil_to(self.from_ns, alignment_ns(policy)), states.rolled_ns)
+        until_ns = np.maximum(ceil_to(self.from_ns, step_ns), floor_to(common_ns, step_ns))
+        return retained_from(states.newest_ns, policy, step_ns, self._rewrite.now_ns), until_ns
+
+    def _samples_from(self) -> Ints:
+        states, policy, now_ns = self._states, self._policy, self._rewrite.now_ns
+        from_ns = raw_stored_from(states, policy, now_ns)
+        if self._manifest.lacks_states or loses_states(self._manifest.losses):
+            for step_ns in policy.stored_granularities_ns:
+                last_ns = self._first_and_last(self._blocks(step_ns))[1]
+                is_unmarked = (states.rolled_ns == 0) & (last_ns >= 0)
+                from_ns[is_unmarked] = np.maximum(from_ns, last_ns + step_ns)[is_unmarked]
+        if not self._lasts:
+            return from_ns
+        # A coarser bucket may be older than all those of 1 ms, as after a move from another policy.
+        begins_ns, lacks_past = self._first_and_last(self._lasts)[0], np.zeros(len(states), bool)
+        for step_ns in policy.stored_granularities_ns:
+            lacks_past |= self._first_and_last(self._blocks(step_ns))[0] < floor_to(begins_ns, step_ns)
+        retained_ns = retained_from(states.newest_ns, policy, MILLISECOND_NS, now_ns)
+        return np.minimum(from_ns, np.maximum(retained_ns, np.where(lacks_past, begins_ns, 0)))
+
+    def _first_and_last(self, blocks: Sequence[Run]) -> tuple[Ints, Ints]:
+        """Each metric's times in these blocks. One without any has the last time there is, and -1."""
+        keys = self._states.keys
+        first_ns, last_ns = np.full(len(keys), MAX_TIME_NS), np.full(len(keys), -1)
+        for row_filter in self._cut(blocks, 0, 0, MAX_TIME_NS):
+            table = self._rows.table(blocks, row_filter, [])
+            starts = run_starts(table.keys)
+            places, ends = keys.searchsorted(table.keys[starts]), starts + run_lengths(starts, len(table)) - 1
+            first_ns[places] = np.minimum(first_ns[places], table.times_ns[starts])
+            last_ns[places] = np.maximum(last_ns[places], table.times_ns[ends])
+        return first_ns, last_ns
+
+
+def _bounds(loss: Loss) -> tuple[int, int, int, int]:
+    extent = loss.extent
+    return extent.first_key, extent.last_key, max(extent.first_ns, 0), extent.last_ns
+
+
+def drop_rows(sack: Sack, keys: Ints, base: Snapshot) -> bool | None:
+    """Of the sorted keys, in one commit. None if another came first."""
+    rewrite = Rewrite(sack, base)
+    runs = [*base.manifest.segments, *sack.blocks(base.manifest)]
+    changed = [
+        (
+            run,
+            replace(
+                run, parts=tuple(new for part in run.parts for new in _without(rewrite, run, part, keys))
+            ),
+        )
+        for run in runs
+    ]
+    old, new = [run for run, cut in changed if cut != run], [cut for run, cut in changed if cut != run]
+    return not old or rewrite.commit_marks(old, new) or None
+
+
+def _without(rewrite: Rewrite, run: Run, part: Part, keys: Ints) -> tuple[Part, ...]:
+    """Most parts have only such keys or none, and are not decoded."""
+    alone, noted = Run(run.header, (part,)), len(rewrite.losses)
+    [pages] = rewrite.fetcher.pages(Request([alone], ALL_KEYS))
+    goes = [locate(keys, page.keys)[1] for page in pages]
+    if len(rewrite.losses) == noted:
+        if not any(each.any() for each in goes):
+            return (part,)
+        if all(each.all() for each in goes):
+            return ()
+    return rewrite.combine([alone], keys).parts

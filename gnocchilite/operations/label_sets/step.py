@@ -1,0 +1,81 @@
+"""The order of the work. The metrics' rows in the indexer go last, so an interrupted run finds them again."""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gnocchilite import _core
+from gnocchilite.archive import Archive, Former, Migration
+from gnocchilite.backends import Backends
+from gnocchilite.config.ingest import RemoteWriteOptions
+from gnocchilite.indexer.label_sets import LabelSetRows
+from gnocchilite.operations.copying import paced
+from gnocchilite.operations.label_sets.naming import TWIN_LABEL, Naming
+from gnocchilite.operations.label_sets.rules import Keeper, record_default
+from gnocchilite.operations.reshard import empty_queues
+from gnocchilite.series.points import NO_INTS, Ints
+from gnocchilite.series.runs import run_lengths, run_starts
+
+
+def migrate_label_sets(backends: Backends, say: Callable[[str], None]) -> None:
+    progress = paced(say)
+    migration = Migration(backends.archive, progress)
+    with contextlib.closing(LabelSetRows(backends.indexer.database)) as rows:
+        if rows.exist():
+            if migration.is_copied:
+                keys = np.concatenate([NO_INTS, *([row.key for row in page] for page in rows.pages())])
+            else:
+                say("Archiving the queued measures")
+                empty_queues(backends.archive)
+                former, naming = _plan(backends, rows, say)
+                say(f"Moving {len(former.keys):,} labelled series into the archive's index")
+                migration.copy(former, partial(_labels_of, rows, naming))
+                keys = former.keys
+            migration.drop_metrics(keys)
+            for count in rows.delete():
+                progress(f"{count:,} of {len(keys):,} series deleted from the indexer")
+            say("Giving back the indexer's space")
+            rows.delete_type()
+    migration.forget()
+
+
+def _labels_of(rows: LabelSetRows, naming: Naming, keys: Ints) -> _core.LabelSets:
+    return _core.LabelSets.concatenate([naming.labels(page) for page in rows.pages_of(keys.tolist())])
+
+
+def _plan(backends: Backends, rows: LabelSetRows, say: Callable[[str], None]) -> tuple[Former, Naming]:
+    """It comes out the same each time, and of each series it holds only four numbers."""
+    options, progress = backends.config.get(RemoteWriteOptions), paced(say)
+    record_default(backends.indexer, options.write_archive_policy)
+    naming, keeper = Naming(options.project_label, rows.creators_for_others()), Keeper(backends.indexer, say)
+    pieces, count = [np.empty((0, 4), np.int64)], 0
+    for page in rows.pages():
+        keys = _core.keys_of(labels := naming.labels(page))
+        keeper.show(page, keys, labels)
+        pieces.append(np.column_stack([[(row.key, row.policy_id) for row in page], keys]))
+        progress(f"{(count := count + len(page)):,} labelled series found")
+    table, pieces = np.concatenate(pieces), []
+    former = Former(table[:, 0].copy(), table[:, 1].copy(), table[:, 2:].copy())
+    while len(places := _lesser_twins(backends.archive, former)):
+        naming.twins.update(former.keys[places].tolist())
+        for page in rows.pages_of(former.keys[places].tolist()):
+            keys = _core.keys_of(labels := naming.labels(page))
+            keeper.show(page, keys, labels)
+            former.series_keys[former.keys.searchsorted([row.key for row in page])] = keys
+    if naming.twins:
+        say(f"{len(naming.twins):,} series had the labels of another, and now also have {TWIN_LABEL}")
+    keeper.add_rules(backends.archive.clock())
+    return former, naming
+
+
+def _lesser_twins(archive: Archive, former: Former) -> Ints:
+    """The sorted places of those that share a key with one that has a newer sample, and so goes on."""
+    order = np.lexsort(former.series_keys.T)
+    starts = run_starts(*former.series_keys[order].T)
+    counts = run_lengths(starts, len(order))
+    places = np.sort(order[(counts > 1).repeat(counts)])
+    newest_ns = archive.states(former.keys[places]).of(former.keys[places]).newest_ns
+    places = places[np.lexsort((-newest_ns, *former.series_keys[places].T))]
+    return np.sort(np.delete(places, run_starts(*former.series_keys[places].T)))

@@ -20,6 +20,7 @@ pub struct Labels<'a>(&'a str);
 
 impl<'a> Labels<'a> {
     /// `text` is canonical already, as what `as_str` gave is.
+    #[inline]
     pub fn new(text: &'a str) -> Self {
         Self(text)
     }
@@ -36,10 +37,12 @@ impl<'a> Labels<'a> {
         (length == text.len()).then_some(Self(text))
     }
 
+    #[inline]
     pub fn as_str(self) -> &'a str {
         self.0
     }
 
+    #[inline]
     pub fn pairs(self) -> impl Iterator<Item = (&'a str, &'a str)> {
         let mut rest = self.0;
         let mut next = move || {
@@ -52,6 +55,7 @@ impl<'a> Labels<'a> {
     }
 
     /// A missing label has the value "".
+    #[inline]
     pub fn get(self, name: &str) -> &'a str {
         self.pairs().find(|pair| pair.0 == name).map_or("", |pair| pair.1)
     }
@@ -108,6 +112,7 @@ impl LabelSets {
         self.text.len() + size_of_val(&self.ends[..])
     }
 
+    #[inline]
     pub fn get(&self, row: usize) -> Labels<'_> {
         Labels(&self.text[row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]])
     }

@@ -16,6 +16,7 @@ const QUIET_BIT: u64 = 1 << 51;
 const UNKNOWN_BITS: u64 = 0x7FF8_0000_AB5E_0002;
 const HISTOGRAM_TAG: u64 = 0x7FFA_B5E0;
 
+#[inline]
 pub fn is_stale(value: f64) -> bool {
     // Arithmetic on the marker sets its quiet bit.
     value.to_bits() | QUIET_BIT == STALE.to_bits() | QUIET_BIT
@@ -32,6 +33,7 @@ pub fn histogram_value(place: usize) -> f64 {
 }
 
 /// The reverse of `histogram_value`. A float gives `None`.
+#[inline]
 pub fn histogram_place(value: f64) -> Option<usize> {
     (value.to_bits() >> 32 == HISTOGRAM_TAG).then_some(value.to_bits() as u32 as usize)
 }

@@ -21,6 +21,7 @@ pub enum Change {
 }
 
 /// Whether a counter began anew between the row before and this one.
+#[inline]
 pub fn is_reset(series: &Columns, row: usize) -> bool {
     match (series.histogram(row - 1), series.histogram(row)) {
         (None, None) => series.values[row] < series.values[row - 1],
@@ -30,6 +31,7 @@ pub fn is_reset(series: &Columns, row: usize) -> bool {
 }
 
 /// Whether this row has another value than the one before.
+#[inline]
 pub fn differs(series: &Columns, row: usize) -> bool {
     let (before, now) = (series.values[row - 1], series.values[row]);
     match (series.histogram(row - 1), series.histogram(row)) {
@@ -53,7 +55,7 @@ impl Resets {
             || !series.histograms.is_empty()
             || values
                 .iter()
-                .zip(values.iter().skip(1))
+                .zip(values.get(1..).unwrap_or_default())
                 .fold(false, |found, (before, now)| found | (now < before));
         let is_counter = change != Change::Delta;
         let has_lost = |&row: &usize| {
@@ -66,14 +68,13 @@ impl Resets {
 
     #[inline]
     fn move_to(&mut self, window: Window) {
-        for (place, row) in [(&mut self.inside.start, window.first), (&mut self.inside.end, window.last)] {
-            while self.rows.get(*place).is_some_and(|&reset| reset <= row) {
-                *place += 1;
-            }
-        }
+        let passed =
+            |place: usize, row| place + self.rows[place..].iter().take_while(|&&reset| reset <= row).count();
+        self.inside = passed(self.inside.start, window.first)..passed(self.inside.end, window.last);
     }
 }
 
+#[inline]
 fn known_loss(series: &Columns, row: usize) -> Option<f64> {
     series.lost.map(|lost| lost[row]).filter(|lost| !lost.is_nan())
 }
@@ -88,12 +89,21 @@ pub fn extrapolated(
 ) -> Result<()> {
     let (weight, content, mut resets) = (series.weigher(), series.sorter(), Resets::of(series, change));
     let foreign = series.foreign_times();
+    let windows = || frame.windows(series.times_ns).filter(|window| window.first < window.last);
+    if resets.rows.is_empty() && series.histograms.is_empty() && series.weights.is_none() && foreign.is_none()
+    {
+        // Most series are like this, and a loop of their own takes two thirds of the time.
+        for window in windows() {
+            let (opening, gaps) = (series.values[window.first], (window.last - window.first) as i64 as f64);
+            let gain = series.values[window.last] - opening;
+            out.push_float(window.step, gain * stretch(change, window, series, (gaps, 0.0), opening, gain));
+        }
+        return Ok(());
+    }
     let (mut losses, mut histogram_losses) = (Sliding::<Sum>::default(), Sliding::default());
-    for window in frame.windows(series.times_ns).filter(|window| window.first < window.last) {
+    for window in windows() {
         resets.move_to(window);
-        let pairs =
-            (weight(window.pairs()), foreign.as_ref().map_or(0.0, |each| each.within(window.pairs())));
-        let stretch = |opening, gain| stretch(change, window, series, pairs, opening, gain);
+        let gaps = (weight(window.pairs()), foreign.as_ref().map_or(0.0, |each| each.within(window.pairs())));
         match content(window.rows()) {
             Content::Floats => {
                 let opening = series.values[window.first];
@@ -103,14 +113,14 @@ pub fn extrapolated(
                     gain +=
                         losses.fold(resets.inside.clone(), |place| loss(resets.rows[place]).into()).value();
                 }
-                out.push_float(window.step, gain * stretch(opening, gain));
+                out.push_float(window.step, gain * stretch(change, window, series, gaps, opening, gain));
             }
             Content::Histograms => {
                 if let Some(gain) =
                     meter.combined(histogram_gain(series, window, &resets, &mut histogram_losses))
                 {
-                    let factor =
-                        stretch(series.histogram(window.first).map_or(0.0, |first| first.count), gain.count);
+                    let opening = series.histogram(window.first).map_or(0.0, |first| first.count);
+                    let factor = stretch(change, window, series, gaps, opening, gain.count);
                     out.push(window.step, gain.times(factor), meter)?;
                 }
             }
@@ -154,17 +164,17 @@ fn stretch(
 ) -> f64 {
     let (first_ns, last_ns) = (series.times_ns[window.first], series.times_ns[window.last]);
     let shared = series.shared_ends(window);
-    let [before_ns, sampled_ns, after_ns] =
-        [(window.start_ns, first_ns), (first_ns, last_ns), (last_ns, window.end_ns)]
-            .map(|(from_ns, to_ns)| to_ns.saturating_sub(from_ns) as f64);
-    let width_ns = window.end_ns.saturating_sub(window.start_ns) as f64;
+    let span_ns = |from_ns: i64, to_ns: i64| to_ns.wrapping_sub(from_ns) as f64;
+    let (before_ns, after_ns) = (span_ns(window.start_ns, first_ns), span_ns(last_ns, window.end_ns));
+    let (sampled_ns, width_ns) = (span_ns(first_ns, last_ns), span_ns(window.start_ns, window.end_ns));
     let may_reach_zero = change != Change::Delta && opening < 2.0 * gain;
     // Most windows stretch to both edges, and this test spares them several divisions.
     let is_close = |span_ns: f64| span_ns * gaps < 1.09 * sampled_ns;
     if is_close(before_ns)
         && is_close(after_ns)
         && !may_reach_zero
-        && shared == [false; 2]
+        && !shared[0]
+        && !shared[1]
         && foreign_ns == 0.0
     {
         return (if change == Change::Rate { 1e9 } else { width_ns }) / sampled_ns;

@@ -15,6 +15,7 @@ pub struct Sum {
 }
 
 impl From<f64> for Sum {
+    #[inline]
     fn from(value: f64) -> Self {
         Self { rounded: value, remainder: 0.0 }
     }
@@ -31,6 +32,7 @@ impl Fold for Sum {
 }
 
 impl Sum {
+    #[inline]
     pub fn value(&self) -> f64 {
         // The remainder is NaN once the sum is infinite.
         if self.remainder.is_finite() { self.rounded + self.remainder } else { self.rounded }
@@ -48,6 +50,7 @@ const HUGE: f64 = 1e280;
 const HUGE_UNIT: f64 = (1u128 << 64) as f64;
 
 impl From<f64> for WideSum {
+    #[inline]
     fn from(value: f64) -> Self {
         if value.abs() < HUGE {
             Self { ordinary: value.into(), ..Self::default() }
@@ -81,12 +84,14 @@ pub struct Extreme<const HIGHEST: bool> {
 }
 
 impl<const HIGHEST: bool> Default for Extreme<HIGHEST> {
+    #[inline]
     fn default() -> Self {
         f64::NAN.into()
     }
 }
 
 impl<const HIGHEST: bool> From<f64> for Extreme<HIGHEST> {
+    #[inline]
     fn from(value: f64) -> Self {
         Self { value, row: 0 }
     }
@@ -115,6 +120,7 @@ pub struct Spread {
 }
 
 impl From<f64> for Spread {
+    #[inline]
     fn from(value: f64) -> Self {
         Self {
             count: 1.0,
@@ -126,10 +132,12 @@ impl From<f64> for Spread {
 }
 
 impl Spread {
+    #[inline]
     pub fn variance(&self) -> f64 {
         self.squares / self.count
     }
 
+    #[inline]
     fn distance_to(&self, other: &Self) -> f64 {
         (other.anchor - self.anchor) + (other.offset - self.offset)
     }
@@ -158,10 +166,12 @@ pub struct Trend {
 }
 
 impl Trend {
+    #[inline]
     pub fn of(time_s: f64, value: f64) -> Self {
         Self { times: time_s.into(), values: value.into(), products: 0.0 }
     }
 
+    #[inline]
     pub fn slope(&self) -> f64 {
         // No line goes through an infinite value.
         if self.values.squares.is_nan() { f64::NAN } else { self.products / self.times.squares }
@@ -190,6 +200,7 @@ impl Fold for Trend {
 pub struct Nothing;
 
 impl From<f64> for Nothing {
+    #[inline]
     fn from(_: f64) -> Self {
         Self
     }
@@ -209,6 +220,7 @@ pub struct HistogramSum {
 }
 
 impl From<&Histogram> for HistogramSum {
+    #[inline]
     fn from(histogram: &Histogram) -> Self {
         let mut total = Self::default();
         total.add(histogram);

@@ -11,15 +11,18 @@ pub struct Grid {
 }
 
 impl Grid {
+    #[inline]
     pub fn time_ms(self, step: u32) -> i64 {
         self.start_ms + self.step_ms * i64::from(step)
     }
 
+    #[inline]
     pub fn time_s(self, step: u32) -> f64 {
         self.time_ms(step) as f64 / 1000.0
     }
 
     /// How many steps lie before this time.
+    #[inline]
     pub fn steps_before(self, time_ms: i64) -> u32 {
         match time_ms.saturating_sub(self.start_ms) {
             ..=0 => 0,
@@ -30,6 +33,7 @@ impl Grid {
 }
 
 /// The whole seconds are converted apart, as a float has too few digits for nanoseconds since 1970.
+#[inline]
 pub fn seconds(time_ns: i64) -> f64 {
     if time_ns % MILLISECOND_NS == 0 {
         return (time_ns / MILLISECOND_NS) as f64 / 1000.0;

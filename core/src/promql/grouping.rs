@@ -37,15 +37,14 @@ impl Grouping {
     /// The labels of a series' group, written into `text`.
     pub fn labels<'a>(&self, labels: Labels, text: &'a mut String) -> Labels<'a> {
         text.clear();
-        let (mut names, mut pairs) = (&self.names[..], labels.pairs());
-        while self.excludes || !names.is_empty() {
-            let Some((name, value)) = pairs.next() else { break };
-            // Both lists are in order of name.
-            names = &names[names.partition_point(|each| each.as_str() < name)..];
-            let is_listed = names.first().is_some_and(|each| each == name);
-            names = &names[usize::from(is_listed)..];
-            if is_listed != self.excludes {
+        let (mut wanted, mut pairs) =
+            (if self.excludes { usize::MAX } else { self.names.len() }, labels.pairs());
+        while wanted > 0
+            && let Some((name, value)) = pairs.next()
+        {
+            if self.names.iter().any(|each| each == name) != self.excludes {
                 text.extend([name, "\0", value, "\0"]);
+                wanted -= 1;
             }
         }
         Labels::new(text)
@@ -218,7 +217,8 @@ impl<'a> Cursor<'a> {
     pub fn at(&mut self, step: u32) -> &'a [Entry] {
         self.has(step);
         let found;
-        (found, self.0) = self.0.split_at(self.0.iter().take_while(|entry| entry.step == step).count());
+        let count = self.0.iter().position(|entry| entry.step != step).unwrap_or(self.0.len());
+        (found, self.0) = self.0.split_at(count);
         found
     }
 }

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::grouping::{Grouping, Numbering, Partners};
+use super::grouping::{Entry, Grouping, Numbering, Partners};
 use super::meter::{MIXED_SCHEMAS, Meter};
 use super::operators::Operation;
-use super::vector::{Builder, Value, Vector};
+use super::vector::{Builder, Value, Vector, is_histogram};
 use crate::error::{Error, Result};
 use crate::labels::{Labels, NAME};
 
@@ -57,25 +57,29 @@ impl Binary {
         let (mut result, mut matches, mut text) = (Builder::default(), Matches::default(), String::new());
         for (labels, series) in many.iter() {
             let Some(group) = partners.group_of(labels, &mut text) else { continue };
-            let mut cursor = partners.cursor(Some(group));
-            let mut pairs = series
-                .points()
-                .filter_map(|(step, value)| Some((value, *cursor.at(step).first()?)))
-                .peekable();
+            let (mut cursor, mut entries) = (partners.cursor(Some(group)), series.entries());
+            let mut next_pair = || loop {
+                let (step, entry) = entries.next()?;
+                if let [partner] = cursor.at(step) {
+                    return Some((entry, *partner));
+                }
+            };
             // A group's series may follow one another in time, and each gives the result its own labels.
-            while let Some(row) = pairs.peek().map(|pair| pair.1.row) {
-                while let Some((value, partner)) = pairs.next_if(|pair| pair.1.row == row) {
-                    let other = one.points.value(partner.value);
-                    match if is_swapped {
-                        operation.apply(other, value)
-                    } else {
-                        operation.apply(value, other)
-                    } {
-                        Ok(Some(value)) => result.points.push(partner.step, value, meter)?,
-                        Ok(None) => {}
-                        Err(_) => _ = meter.warnings.insert(MIXED_SCHEMAS),
+            let mut pair = next_pair();
+            while let Some((_, Entry { row, .. })) = pair {
+                while let Some((entry, Entry { step, value, .. })) = pair.filter(|pair| pair.1.row == row) {
+                    let (first, second) = if is_swapped { (value, entry) } else { (entry, value) };
+                    if is_histogram(first) || is_histogram(second) {
+                        match operation.apply(left.points.value(first), right.points.value(second)) {
+                            Ok(Some(value)) => result.points.push(step, value, meter)?,
+                            Ok(None) => {}
+                            Err(_) => _ = meter.warnings.insert(MIXED_SCHEMAS),
+                        }
+                    } else if let Some(value) = operation.on_floats(first, second) {
+                        result.points.push_float(step, value);
                     }
-                    matches.steps.push(partner.step);
+                    matches.steps.push(step);
+                    pair = next_pair();
                 }
                 let named = naming.labels(labels, one.labels.get(row as usize), &mut text);
                 let key = if self.many_side.is_some() { matches.results.number(named) } else { group };

@@ -70,14 +70,14 @@ impl Operation {
     #[inline]
     pub fn apply(self, left: Value, right: Value) -> std::result::Result<Option<Value>, MixedSchemas> {
         match (left, right) {
-            (Value::Float(left), Value::Float(right)) => Ok(self.on_floats(left, right)),
+            (Value::Float(left), Value::Float(right)) => Ok(self.on_floats(left, right).map(Value::Float)),
             (left, right) => self.on_histograms(left, right),
         }
     }
 
-    #[inline]
-    fn on_floats(self, left: f64, right: f64) -> Option<Value> {
-        let compared = |holds| self.compared(holds, left.into());
+    #[inline(always)]
+    pub fn on_floats(self, left: f64, right: f64) -> Option<f64> {
+        let compared = |holds| self.compared(holds, left);
         let result = match self.operator {
             Operator::Add => left + right,
             Operator::Subtract => left - right,
@@ -94,7 +94,7 @@ impl Operation {
             Operator::GreaterOrEqual => return compared(left >= right),
             Operator::KeepBelow | Operator::KeepAbove => return None,
         };
-        Some(result.into())
+        Some(result)
     }
 
     fn on_histograms(self, left: Value, right: Value) -> std::result::Result<Option<Value>, MixedSchemas> {
@@ -122,7 +122,7 @@ impl Operation {
     }
 
     #[inline]
-    fn compared(self, holds: bool, left: Value) -> Option<Value> {
+    fn compared<T: From<f64>>(self, holds: bool, left: T) -> Option<T> {
         if self.returns_bool { Some(f64::from(holds).into()) } else { holds.then_some(left) }
     }
 }

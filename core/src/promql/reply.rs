@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::grid::{Grid, MILLISECOND_NS};
 use super::meter::Meter;
 use super::numbers::{write_time, write_value};
-use super::vector::{Series, Value, Vector};
+use super::vector::{Series, Value, Vector, is_histogram};
 use crate::error::Result;
 use crate::histogram::Histogram;
 
@@ -14,9 +14,11 @@ const USUAL_POINT_BYTES: usize = 36;
 /// The `result` of a reply: a matrix if `is_matrix`, or else a scalar or a vector.
 pub fn json(vector: &Vector, grid: Grid, is_matrix: bool, meter: &mut Meter) -> Result<Vec<u8>> {
     let out = Vec::with_capacity(USUAL_POINT_BYTES * vector.count_points() + 2 * vector.labels.size_bytes());
-    let mut reply = Reply { out, held_bytes: 0, times: Times::new(vector, grid), is_matrix };
+    let mut reply = Reply { vector, out, held_bytes: 0, times: Times::new(vector, grid), is_matrix };
     if vector.is_scalar && !is_matrix {
-        reply.point(0, &vector.floats()[0].into());
+        reply.begin_point(0);
+        reply.number(b",", vector.floats()[0]);
+        reply.out.push(b']');
         return Ok(reply.out);
     }
     reply.out.push(b'[');
@@ -56,6 +58,7 @@ impl<'a> Times<'a> {
 }
 
 struct Reply<'a> {
+    vector: &'a Vector,
     out: Vec<u8>,
     held_bytes: usize,
     times: Times<'a>,
@@ -66,9 +69,10 @@ impl Reply<'_> {
     /// A series' floats or its histograms, under their key, if it has any.
     fn points(&mut self, series: Series, are_histograms: bool, meter: &mut Meter) -> Result<()> {
         let mut is_begun = false;
-        for (step, value) in
-            series.points().filter(|point| matches!(point.1, Value::Histogram(_)) == are_histograms)
-        {
+        for (step, entry) in series.entries() {
+            if is_histogram(entry) != are_histograms {
+                continue;
+            }
             if is_begun {
                 self.out.push(b',');
             } else {
@@ -76,10 +80,15 @@ impl Reply<'_> {
                 self.out.extend_from_slice(if self.is_matrix { b"s\":[" } else { b"\":" });
                 is_begun = true;
             }
-            self.point(step, &value);
-            if are_histograms {
-                self.account(meter)?;
+            self.begin_point(step);
+            match self.vector.points.value(entry) {
+                Value::Float(float) => self.number(b",", float),
+                Value::Histogram(histogram) => {
+                    self.histogram(&histogram);
+                    self.account(meter)?;
+                }
             }
+            self.out.push(b']');
         }
         if is_begun && self.is_matrix {
             self.out.push(b']');
@@ -93,20 +102,15 @@ impl Reply<'_> {
     }
 
     #[inline]
-    fn point(&mut self, step: u32, value: &Value) {
+    fn begin_point(&mut self, step: u32) {
         self.out.push(b'[');
         match &self.times {
             Times::OfSamples(times_ns) => write_time(&mut self.out, times_ns[step as usize].into()),
             Times::OfSteps(text, ranges) => self.out.extend_from_slice(&text[ranges[step as usize].clone()]),
         }
-        match value {
-            Value::Float(float) => self.number(b",", *float),
-            Value::Histogram(histogram) => self.histogram(histogram),
-        }
-        self.out.push(b']');
     }
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self, before: &[u8], value: f64) {
         self.out.extend_from_slice(before);
         self.out.push(b'"');

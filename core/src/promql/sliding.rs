@@ -48,6 +48,7 @@ impl<T: Fold> Sliding<T> {
 }
 
 /// The order of quantiles, in which NaN is the lowest.
+#[inline]
 pub fn nan_first(one: f64, two: f64) -> Ordering {
     one.partial_cmp(&two).unwrap_or_else(|| two.is_nan().cmp(&one.is_nan()))
 }
@@ -62,6 +63,7 @@ pub fn quantile(share: f64, count: usize, mut ranked: impl FnMut(usize) -> f64) 
 }
 
 /// The quantile of a share that is not between 0 and 1.
+#[inline]
 pub fn outside_range(share: f64) -> Option<f64> {
     (!(0.0..=1.0).contains(&share)).then_some(share * f64::INFINITY)
 }

@@ -23,12 +23,14 @@ pub enum Value {
 }
 
 impl From<f64> for Value {
+    #[inline]
     fn from(float: f64) -> Self {
         Self::Float(float)
     }
 }
 
 impl From<Histogram> for Value {
+    #[inline]
     fn from(histogram: Histogram) -> Self {
         Self::Histogram(Arc::new(histogram))
     }
@@ -89,10 +91,12 @@ impl Points {
     }
 
     /// All of them, as one series.
+    #[inline]
     pub fn series(&self) -> Series<'_> {
         self.slice(0..self.steps.len())
     }
 
+    #[inline]
     fn slice(&self, range: Range<usize>) -> Series<'_> {
         Series {
             steps: &self.steps[range.clone()],
@@ -113,6 +117,7 @@ fn value_of(entry: f64, histograms: &[Arc<Histogram>]) -> Value {
     histogram_place(entry).map_or(Value::Float(entry), |place| Value::Histogram(histograms[place].clone()))
 }
 
+#[inline]
 pub fn is_histogram(entry: f64) -> bool {
     histogram_place(entry).is_some()
 }
@@ -126,6 +131,12 @@ pub struct Series<'a> {
 }
 
 impl<'a> Series<'a> {
+    /// Each step, and the float or tagged NaN there. On floats this is far quicker than `points`.
+    #[inline]
+    pub fn entries(self) -> impl Iterator<Item = (u32, f64)> + 'a {
+        self.steps.iter().copied().zip(self.values.iter().copied())
+    }
+
     pub fn points(self) -> impl Iterator<Item = (u32, Value)> + 'a {
         self.steps
             .iter()
@@ -160,6 +171,7 @@ impl Vector {
     }
 
     /// A scalar's value at each step.
+    #[inline]
     pub fn floats(&self) -> &[f64] {
         &self.points.values
     }
@@ -180,6 +192,7 @@ impl Vector {
         self.labels.size_bytes() + size_of_val(&self.ranges[..]) + self.points.size_bytes()
     }
 
+    #[inline]
     pub fn series(&self, row: usize) -> Series<'_> {
         self.points.slice(self.ranges[row].clone())
     }
@@ -248,8 +261,14 @@ impl Vector {
         let mut changed = Builder::default();
         for (labels, series) in self.iter() {
             meter.spend(series.steps.len())?;
-            for (step, value) in series.points() {
-                if let Some(value) = change(step, value) {
+            for (step, entry) in series.entries() {
+                // With a call of its own for floats, the compiler drops all that histograms need.
+                let result = if is_histogram(entry) {
+                    change(step, self.points.value(entry))
+                } else {
+                    change(step, Value::Float(entry))
+                };
+                if let Some(value) = result {
                     changed.points.push(step, value, meter)?;
                 }
             }

@@ -24,6 +24,7 @@ pub struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
+    #[inline]
     pub fn slice(self, rows: Range<usize>) -> Self {
         Self {
             times_ns: &self.times_ns[rows.clone()],
@@ -94,12 +95,14 @@ impl<'a> Columns<'a> {
     }
 
     /// How many samples a stretch of rows stands for.
+    #[inline]
     pub fn weigher(&self) -> impl Fn(Range<usize>) -> f64 + use<> {
         let running = self.weights.map(|weights| Tally::of(weights.iter().copied()));
         move |rows| running.as_ref().map_or(rows.len() as u32 as f64, |running| running.within(rows))
     }
 
     /// What a stretch of rows holds.
+    #[inline]
     pub fn sorter(&self) -> impl Fn(Range<usize>) -> Content + use<> {
         let marks = self.values.iter().map(|&value| f64::from(is_histogram(value)));
         let running = (!self.histograms.is_empty()).then(|| Tally::of(marks));
@@ -129,6 +132,7 @@ impl Tally {
         Self([0.0].into_iter().chain(running).collect())
     }
 
+    #[inline]
     pub fn within(&self, rows: Range<usize>) -> f64 {
         self.0[rows.end] - self.0[rows.start]
     }
@@ -145,11 +149,13 @@ pub struct Window {
 }
 
 impl Window {
+    #[inline]
     pub fn rows(self) -> Range<usize> {
         self.first..self.last + 1
     }
 
     /// Each stands for itself and the row before it.
+    #[inline]
     pub fn pairs(self) -> Range<usize> {
         self.first + 1..self.last + 1
     }
@@ -165,6 +171,7 @@ pub struct Frame {
 
 impl Frame {
     /// Only those that hold a sample. The steps of a gap are skipped, not tried.
+    #[inline]
     pub fn windows<'a>(&self, times_ns: &'a [i64]) -> Windows<'a> {
         Windows { frame: self.clone(), times_ns, first: 0, stop: 0 }
     }

@@ -149,6 +149,22 @@ def test_a_query_agrees(both, line):
 
 
 @pytest.mark.parametrize(
+    "query",
+    [
+        'sum(rate(a{b="c" , d!~"e"} [ 5m ] offset  -1h))by(job,le)/-2 # why',
+        "a>bool on(b)group_left(c)max_over_time((d^2)[1h:5m]@ end())",
+        f'histogram_quantile(0.9,sum by(le)(rate({"long" * 20}{{job="api"}}[5m])))>1 or vector(0)',
+        f"({'long' * 15}+{'wide' * 15})*on(job)topk(3,b)",
+        "a +",
+    ],
+)
+def test_a_query_is_laid_out_alike(both, query):
+    api, prometheus = both
+    ours, theirs = post(api, "format_query", query=query).json, prometheus.ask("format_query", query=query)
+    assert (ours["status"], ours.get("data")) == (theirs["status"], theirs.get("data"))
+
+
+@pytest.mark.parametrize(
     "route", ["labels", "series", "label/__name__/values", "label/job/values", "label/flavor/values"]
 )
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from gnocchilite.config.query import PromqlOptions
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.matchers import Matcher, parse_selector
-from gnocchilite.query.promql.language import tree
+from gnocchilite.query.promql.language import formatting, tree
 from gnocchilite.query.promql.language.parsing import parse_query
 
 
@@ -136,6 +137,7 @@ def test_a_cached_query_still_meets_other_limits():
 
 def test_the_deepest_query_allowed_fits_the_stack():
     assert parse("sum(" * 200 + "a" + ")" * 200, max_query_depth=200).operator == "sum"
+    assert formatting.format_query("sum(" * 200 + "a" + ")" * 200).count("sum") == 200
 
 
 def test_one_selector():
@@ -149,6 +151,29 @@ def test_one_selector():
 def test_any_text_can_be_quoted(text, operator):
     quoted = json.dumps(text + "x", ensure_ascii=False)
     assert parse(f"a{{{quoted}{operator}{quoted}}}").matchers[1] == Matcher(text + "x", operator, text + "x")
+
+
+_QUERIES = [
+    line.removeprefix("empty: ").removeprefix("instant: ")
+    for line in Path(__file__).with_name("queries.txt").read_text().splitlines()
+    if line and not line.startswith(("#", "error"))
+]
+_QUERIES += [
+    "sum + offset OR by",
+    "rate(a[step()*2:-(-1m)]offset -(1m+1s))--1",
+    "a </ 1 >/ b",
+    "info(a, {})",
+    "pi()",
+]
+
+
+@pytest.mark.parametrize("width", [100, 5])
+def test_formatting_keeps_the_meaning_and_settles(monkeypatch, width):
+    monkeypatch.setattr(formatting, "_WIDTH", width)
+    for query in _QUERIES:
+        formatted = formatting.format_query(query)
+        assert repr(parse(formatted)) == repr(parse(query))
+        assert formatting.format_query(formatted) == formatted
 
 
 _RANKS = {"or": 1, "and": 2, "unless": 2, "==": 3, "<=": 3, "+": 4, "-": 4, "*": 5, "atan2": 5, "^": 6}

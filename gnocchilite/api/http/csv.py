@@ -28,10 +28,13 @@ def send_rows(req: falcon.Request, resp: falcon.Response, rows: msgspec.Raw) -> 
 
 
 def send_csv(
-    resp: falcon.Response, columns: Sequence[str], series: Iterable[tuple[Sequence[Any], msgspec.Raw]]
+    resp: falcon.Response,
+    columns: Sequence[str],
+    series: Iterable[tuple[Sequence[Any], msgspec.Raw]],
+    point_columns: Sequence[str] = _POINT_COLUMNS,
 ) -> None:
     """A line per point. Each series has its cells for `columns`, and its points as JSON rows."""
-    lines = [_line([*columns, *_POINT_COLUMNS])]
+    lines = [_line([*columns, *point_columns])]
     for cells, rows in series:
         # No timestamp, granularity or number needs quotes, so the rows' punctuation alone changes.
         if points := bytes(rows)[2:-2].replace(b'"', b""):

@@ -9,8 +9,10 @@ import falcon
 
 from gnocchilite import __version__
 from gnocchilite.api.context import App, Context
+from gnocchilite.api.http.csv import wants_csv
 from gnocchilite.api.http.replies import send_json
 from gnocchilite.api.http.requests import form_and_query
+from gnocchilite.api.routes.promql_csv import send_result
 from gnocchilite.config.query import PromqlOptions, QueryOptions
 from gnocchilite.memory import MIB
 from gnocchilite.model.time import format_timestamp
@@ -85,7 +87,7 @@ class RuntimeInfo(Enveloped):
 class Services:
     """Makes each request's `Service`.
 
-    It imports late, since the parser and RE2 take memory that an installation without Grafana need not spend.
+    It imports late, since its modules take memory that an installation without Grafana need not spend.
     """
 
     def __init__(self, context: Context) -> None:
@@ -121,12 +123,22 @@ class Lookup(Enveloped):
         except TimedOut:
             req.context.error_type = "timeout"
             raise
-        self.send(resp, data, service.warnings + ["results truncated due to limit"] * service.truncated)
+        self.reply(req, resp, data, service.warnings + ["results truncated due to limit"] * service.truncated)
+
+    def reply(self, req: falcon.Request, resp: falcon.Response, data: Any, warnings: Sequence[str]) -> None:
+        self.send(resp, data, warnings)
 
 
 class Search(Lookup):
     post_reads = True
     on_post = Lookup.on_get
+
+
+class Query(Search):
+    offers_csv = True
+
+    def reply(self, req: falcon.Request, resp: falcon.Response, data: Any, warnings: Sequence[str]) -> None:
+        (send_result if wants_csv(req) else self.send)(resp, data, warnings)
 
 
 class DeleteSeries(Enveloped):
@@ -143,7 +155,8 @@ class DeleteSeries(Enveloped):
 def add_routes(app: App, context: Context) -> None:
     services = Services(context)
     routes = {
-        **{name: Search(services, name) for name in ("query", "query_range", "labels", "series")},
+        **{name: Query(services, name) for name in ("query", "query_range")},
+        **{name: Search(services, name) for name in ("labels", "series", "format_query")},
         "label/{label_name}/values": Search(services, "label_values"),
         "metadata": Lookup(services, "metadata"),
         "admin/tsdb/delete_series": DeleteSeries(services),

@@ -15,6 +15,7 @@ from gnocchilite.model.text import shown
 from gnocchilite.model.time import MILLISECOND_NS
 from gnocchilite.query.limits import own_limits
 from gnocchilite.query.promql.language import tree
+from gnocchilite.query.promql.language.formatting import format_query
 from gnocchilite.query.promql.language.parsing import FURTHEST_MS, bounded_tokens, parse_query
 from gnocchilite.query.promql.selection.stores import Period
 from gnocchilite.query.promql.values import Grid
@@ -22,6 +23,7 @@ from gnocchilite.query.promql.values import Grid
 T = TypeVar("T")
 
 MAX_STEPS = 11_000
+_ANY_STEP_MS, _ANY_RANGE_MS = 60_000, 3_600_000  # for a query that is only checked
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 # What Prometheus's Go client sends for "no bound".
 _OPEN_ENDS_MS = {
@@ -100,6 +102,13 @@ class Parameters:
             return node
 
         return _parsed("query", self.text("query"), parse)
+
+    def formatted_query(self) -> str:
+        def formatted(text: str) -> str:
+            parse_query(text, self.options, _ANY_STEP_MS, _ANY_RANGE_MS)
+            return format_query(text)
+
+        return _parsed("query", self.text("query"), formatted)
 
     def selectors(self) -> list[tuple[Matcher, ...]]:
         texts = self._values.get("match[]", ())

@@ -70,6 +70,9 @@ class Service:
     def query_range(self) -> dict[str, Any]:
         return self._evaluate(self._parameters.range())
 
+    def format_query(self) -> str:
+        return self._parameters.formatted_query()
+
     def series(self) -> msgspec.Raw:
         selectors, period, limit = (
             self._required_selectors(),

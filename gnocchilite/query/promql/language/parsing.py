@@ -39,9 +39,9 @@ _LOOSEST_FIRST = (
     ("*", "/", "%", "atan2"),
     ("^",),
 )
-_PRECEDENCE = {word: rank for rank, words in enumerate(_LOOSEST_FIRST, 1) for word in words}
-_POWER = _PRECEDENCE["^"]  # alone in binding tighter than a sign, and from the right
-_COUNTED = frozenset((*_PRECEDENCE, "(", "[", ","))
+PRECEDENCE = {word: rank for rank, words in enumerate(_LOOSEST_FIRST, 1) for word in words}
+_POWER = PRECEDENCE["^"]  # alone in binding tighter than a sign, and from the right
+_COUNTED = frozenset((*PRECEDENCE, "(", "[", ","))
 
 _ON_DURATIONS: dict[str, Callable[[float, float], float]] = {
     "+": operator.add,
@@ -120,7 +120,7 @@ class _Parser:
         """Stops before an operator whose precedence is below `loosest`."""
         tokens = self._tokens
         left = self._operand(self._checked(depth))
-        while (precedence := _PRECEDENCE.get(tokens.next.word, 0)) >= loosest:
+        while (precedence := PRECEDENCE.get(tokens.next.word, 0)) >= loosest:
             word = tokens.take().word
             returns_bool, matching = tokens.skip("bool"), self._matching()
             right = self.expression(depth + 1, min(precedence + 1, _POWER))
@@ -258,9 +258,9 @@ class _Parser:
             seconds = (min if word == "min_of" else max)(given) if given else self._durations_s[word]
         else:
             seconds = tokens.number()
-        while (word := tokens.next.word) in _ON_DURATIONS and _PRECEDENCE[word] >= loosest:
+        while (word := tokens.next.word) in _ON_DURATIONS and PRECEDENCE[word] >= loosest:
             tokens.take()
-            seconds = _ON_DURATIONS[word](seconds, self._seconds(deeper, min(_PRECEDENCE[word] + 1, _POWER)))
+            seconds = _ON_DURATIONS[word](seconds, self._seconds(deeper, min(PRECEDENCE[word] + 1, _POWER)))
         return seconds
 
     # Calls and aggregations

@@ -1,0 +1,60 @@
+"""A PromQL result as CSV: a column for each label, and a line for each point."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+import falcon
+import msgspec
+
+from gnocchilite import memory
+from gnocchilite.api.http.csv import send_csv
+from gnocchilite.model.time import SECOND_NS, format_timestamp
+
+_POINT_COLUMNS = ("timestamp", "value")
+_BYTES_PER_POINT, _BYTES_PER_CELL, _COPIES = 100, 10, 2
+_NONE = msgspec.Raw()
+
+
+class _Series(msgspec.Struct):
+    metric: dict[str, str]
+    value: msgspec.Raw = _NONE
+    values: msgspec.Raw = _NONE
+    histogram: msgspec.Raw = _NONE
+    histograms: msgspec.Raw = _NONE
+
+
+def send_result(resp: falcon.Response, data: dict[str, Any], warnings: Sequence[str]) -> None:
+    """`data` is that of the reply in JSON."""
+    kind, result = data["resultType"], data["result"]
+    if kind == "string":
+        raise _refusal("a string")
+    series = [_Series({}, result)] if kind == "scalar" else msgspec.json.decode(result, type=list[_Series])
+    if any(each.histogram or each.histograms for each in series):
+        raise _refusal("native histograms. Ask for histogram_quantile, histogram_count or the like")
+    names = sorted(set().union(*(each.metric for each in series)))
+    date, lines = cache(_date), []
+    for each in series:
+        pieces = bytes(each.values or each.value).translate(None, b'[]"').split(b",")
+        line_bytes = _BYTES_PER_POINT + len(names) + sum(map(len, each.metric.values()))
+        memory.reserve(_COPIES * line_bytes * len(pieces) // 2 + _BYTES_PER_CELL * len(names), "The CSV")
+        points = b"],[".join(map(b",".join, zip(map(date, pieces[::2]), pieces[1::2], strict=True)))
+        # A spreadsheet would take either for a formula.
+        points = points.replace(b"+Inf", b"Inf").replace(b"-Inf", b"'-Inf")
+        lines.append(([each.metric.get(name, "") for name in names], msgspec.Raw(b"[[%b]]" % points)))
+    columns = [f"exported_{name}" if name in _POINT_COLUMNS else name for name in names]
+    send_csv(resp, columns, lines, _POINT_COLUMNS)
+    for warning in warnings:
+        resp.append_header("Warning", f"299 - {msgspec.json.encode(warning).decode('ascii', 'ignore')}")
+
+
+def _date(seconds: bytes) -> bytes:
+    try:
+        return format_timestamp(int(Decimal(seconds.decode()) * SECOND_NS)).encode()
+    except OverflowError:
+        raise _refusal("a time outside the years 1 to 9999") from None
+
+
+def _refusal(what: str) -> falcon.HTTPError:
+    return falcon.HTTPNotAcceptable(description=f"CSV has no form for {what}.")

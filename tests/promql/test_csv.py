@@ -60,7 +60,10 @@ def test_an_instant_query_has_the_same_last_columns(api, query, lines):
 
 def test_a_warning_goes_into_a_header(api):
     reply = ask(api, "query", query="sales", time=6060, limit=1)
-    assert (len(table(reply)), reply.headers["warning"]) == (2, '299 - "results truncated due to limit"')
+    assert (len(table(reply)), reply.headers["warning"]) == (
+        2,
+        '299 gnocchilite "results truncated due to limit"',
+    )
 
 
 @pytest.mark.parametrize(("query", "time"), [('"text"', 0), ("1", 9e11)])

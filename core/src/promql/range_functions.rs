@@ -8,6 +8,7 @@ use super::sliding::{Ranked, Sliding};
 use super::vector::{Points, Vector, is_histogram};
 use super::windows::{Columns, Content, Frame, Tally, Window, Windows};
 use crate::error::{Error, Result};
+use crate::histogram::Histogram;
 use crate::samples::is_stale;
 
 /// One series' work.
@@ -93,6 +94,9 @@ impl RangeFunction {
         out: &mut Points,
         meter: &mut Meter,
     ) -> Result<()> {
+        if !matches!(self.sees, Sees::SamplesAndMarkers) {
+            meter.borrow(working_bytes(series, frame))?;
+        }
         let mut work = |series: Columns| (self.kernel)(Job { series, frame, scalars, out, meter });
         match self.sees {
             Sees::Floats => series.keeping(|value| !is_stale(value) && !is_histogram(value), work),
@@ -100,6 +104,21 @@ impl RangeFunction {
             Sees::SamplesAndMarkers => work(series),
         }
     }
+}
+
+/// About the most that a function needs for a series: a copy without its markers, and a fold for each row of
+/// a window that slides.
+fn working_bytes(series: Columns, frame: &Frame) -> usize {
+    const SHORT_ROWS: usize = 4096;
+    const COPY_BYTES: usize = 24;
+    let rows = series.values.len();
+    if rows < SHORT_ROWS && series.histograms.is_empty() {
+        return 0;
+    }
+    let histograms = (0..rows).filter_map(|row| series.histogram(row)).map(Histogram::memory_bytes);
+    let fold_bytes = size_of::<Trend>() + histograms.max().unwrap_or(0);
+    let widest = frame.windows(series.times_ns).skip(1).map(|window| window.rows().len()).max();
+    COPY_BYTES * rows + fold_bytes * widest.unwrap_or(0)
 }
 
 impl<'a> Job<'a, '_> {

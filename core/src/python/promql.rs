@@ -24,6 +24,8 @@ use crate::promql::{aggregations, functions, info, reply};
 type Ints<'py> = PyReadonlyArray1<'py, i64>;
 type Floats<'py> = PyReadonlyArray1<'py, f64>;
 type Array<'py, T> = Bound<'py, PyArray1<T>>;
+type SampleColumns<'py> = (Array<'py, i64>, Array<'py, i64>, Array<'py, f64>, PyHistograms);
+type TotalsColumns<'py> = (Array<'py, f64>, Option<PyHistograms>);
 
 /// Work on fewer samples than this is over sooner than another thread would give the GIL back.
 const LEAST_DETACHED: usize = 20_000;
@@ -181,11 +183,7 @@ impl PyVector {
         Self(self.0.take(&Vec::from_iter(0..count.min(self.0.len()))))
     }
 
-    fn samples<'py>(
-        &self,
-        py: Python<'py>,
-        grid: PyGrid,
-    ) -> PyResult<(Array<'py, i64>, Array<'py, i64>, Array<'py, f64>, PyHistograms)> {
+    fn samples<'py>(&self, py: Python<'py>, grid: PyGrid) -> PyResult<SampleColumns<'py>> {
         let samples = sized(py, self.0.count_points(), || self.0.samples(grid.into()))?;
         let [counts, times_ns] = [samples.counts, samples.times_ns].map(|column| column.into_pyarray(py));
         Ok((counts, times_ns, samples.values.into_pyarray(py), PyHistograms(samples.histograms)))
@@ -365,8 +363,6 @@ impl PyScan {
         self.evaluation.get().run(py, scan.size_bytes() / 8, |meter| scan.finish(meter)).map(PyVector)
     }
 }
-
-type TotalsColumns<'py> = (Array<'py, f64>, Option<PyHistograms>);
 
 fn totals<'py>(
     add_up: fn(&[i64], &[f64], &[Histogram]) -> Totals,

@@ -10,6 +10,7 @@ import msgspec
 
 from gnocchilite import memory
 from gnocchilite.api.http.csv import send_csv
+from gnocchilite.api.http.replies import add_warnings
 from gnocchilite.model.time import SECOND_NS, format_timestamp
 
 _POINT_COLUMNS = ("timestamp", "value")
@@ -45,8 +46,7 @@ def send_result(resp: falcon.Response, data: dict[str, Any], warnings: Sequence[
         lines.append(([each.metric.get(name, "") for name in names], msgspec.Raw(b"[[%b]]" % points)))
     columns = [f"exported_{name}" if name in _POINT_COLUMNS else name for name in names]
     send_csv(resp, columns, lines, _POINT_COLUMNS)
-    for warning in warnings:
-        resp.append_header("Warning", f"299 - {msgspec.json.encode(warning).decode('ascii', 'ignore')}")
+    add_warnings(resp, warnings)
 
 
 def _date(seconds: bytes) -> bytes:

@@ -14,8 +14,7 @@ _SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
 
 def matchers_of(call: tree.Call) -> tuple[Matcher, ...]:
     """Those of its second argument, with one on the name unless they choose a name themselves."""
-    given = call.arguments[-1].matchers if isinstance(call.arguments[-1], tree.Selector) else ()
-    given = given if len(call.arguments) > 1 else ()
+    given = next((each.matchers for each in call.arguments[1:] if isinstance(each, tree.Selector)), ())
     if not (on_name := on_label(given, NAME)):
         return Matcher(NAME, "=", "target_info"), *given
     return (Matcher(NAME, "=~", ".+_info"), *given) if all(each.is_negative for each in on_name) else given

@@ -6,9 +6,9 @@ from typing import TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.language import tree
 from gnocchilite.query.promql.samples import SamplePart
-from gnocchilite.query.promql.values import Grid
 
 _Ints: TypeAlias = NDArray[np.int64]
 _Floats: TypeAlias = NDArray[np.float64]

@@ -69,7 +69,7 @@ class Matcher:
         return _core.Matcher.pattern(self.label, self.value, self.is_negative)
 
     @property
-    def needs_re2(self) -> bool:
+    def needs_automaton(self) -> bool:
         return self.literals is None and self.value not in (".*", ".+")
 
     def accepts(self, value: str) -> bool:

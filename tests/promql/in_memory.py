@@ -10,10 +10,10 @@ from gnocchilite._core import Histograms, LabelSets
 from gnocchilite.config.query import PromqlOptions, QueryOptions
 from gnocchilite.query.limits import QueryBudget
 from gnocchilite.query.promql.evaluation.evaluator import Evaluator
+from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.language.parsing import parse_query
 from gnocchilite.query.promql.rendering import render
 from gnocchilite.query.promql.samples import SamplePart, Samples
-from gnocchilite.query.promql.values import Grid
 
 MARKER = "staleness marker"
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from gnocchilite._core import LabelSets, running_totals
+from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.samples import SamplePart, Samples
-from gnocchilite.query.promql.values import Grid
 from tests.promql.in_memory import InMemory, columns, histogram
 from tests.promql.support import named
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gnocchilite.model.errors import Invalid
-from gnocchilite.query.promql.values import Grid
+from gnocchilite.query.promql.grid import Grid
 from tests.promql.in_memory import InMemory
 from tests.promql.support import named
 

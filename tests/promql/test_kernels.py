@@ -17,7 +17,7 @@ from gnocchilite._core import running_totals, series_totals
 from gnocchilite.config.query import QueryOptions
 from gnocchilite.model.errors import Invalid
 from gnocchilite.query.limits import QueryBudget, TimedOut
-from gnocchilite.query.promql.values import Grid
+from gnocchilite.query.promql.grid import Grid
 from tests.promql.in_memory import MARKER, InMemory, columns
 from tests.promql.support import named
 

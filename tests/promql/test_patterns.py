@@ -10,7 +10,7 @@ import re2
 from gnocchilite._core import Matcher as Compiled
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.matchers import Matcher
-from gnocchilite.query.promql.values import Grid
+from gnocchilite.query.promql.grid import Grid
 from tests.promql.in_memory import InMemory
 
 PIECES = [

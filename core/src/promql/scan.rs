@@ -21,9 +21,6 @@ pub struct Part<'a> {
     pub counts: &'a [i64],
     pub columns: Columns<'a>,
     pub window_ms: i64,
-    /// For each series: the part answers only the steps in [`from_ms`, `until_ms`).
-    pub from_ms: Option<&'a [i64]>,
-    pub until_ms: Option<&'a [i64]>,
 }
 
 impl Part<'_> {
@@ -35,10 +32,7 @@ impl Part<'_> {
             && times_ns.len() == values.len()
             && [weights, lost].iter().flatten().all(|column| column.len() == values.len())
             && [earlier_ns, later_ns].iter().flatten().all(|column| column.len() == values.len())
-            && [Some(self.counts), self.from_ms, self.until_ms]
-                .iter()
-                .flatten()
-                .all(|each| each.len() == self.rows.len())
+            && self.counts.len() == self.rows.len()
             && self.rows.iter().all(|&row| (row as usize) < series)
     }
 }
@@ -95,18 +89,10 @@ impl Scan {
         if !part.is_whole(labels.len()) {
             return Err(Error::damaged("The columns of a selector's samples do not fit together"));
         }
-        let (grid, mut streamed) = (self.grid, Points::default());
+        let (frame, mut streamed) = (Frame { grid: self.grid, width_ms: part.window_ms }, Points::default());
         for (place, rows) in rows_of(part.counts).enumerate().filter(|(_, rows)| !rows.is_empty()) {
-            let edge = |times_ms: Option<&[i64]>, or| {
-                times_ms.map_or(or, |times_ms| grid.steps_before(times_ms[place]))
-            };
-            let frame = Frame {
-                grid,
-                steps: edge(part.from_ms, 0)..edge(part.until_ms, grid.steps),
-                width_ms: part.window_ms,
-            };
             let (labels, series) = (labels.get(part.rows[place] as usize), part.columns.slice(rows));
-            meter.spend(series.values.len() + frame.steps.len())?;
+            meter.spend(series.values.len() + self.grid.steps as usize)?;
             let out = if self.is_streaming { &mut streamed } else { &mut self.series.points };
             match self.function {
                 Some(function) => function.apply(series, &frame, &self.scalars, out, meter)?,
@@ -129,7 +115,7 @@ impl Scan {
 
     /// The series are sorted, so that no tie is decided by the order in which they are stored.
     pub fn finish(self, meter: &mut Meter) -> Result<Vector> {
-        let mut vector = self.series.finish().merged(meter)?;
+        let mut vector = self.series.finish();
         match self.function {
             None => vector.sample_times_ns = Some(self.sample_times_ns.into()),
             Some(function) if !function.keeps_name => vector = vector.unnamed(meter)?,

@@ -162,10 +162,9 @@ impl Window {
 }
 
 /// The windows that are asked for.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Frame {
     pub grid: Grid,
-    pub steps: Range<u32>,
     pub width_ms: i64,
 }
 
@@ -173,12 +172,13 @@ impl Frame {
     /// Only those that hold a sample. The steps of a gap are skipped, not tried.
     #[inline]
     pub fn windows<'a>(&self, times_ns: &'a [i64]) -> Windows<'a> {
-        Windows { frame: self.clone(), times_ns, first: 0, stop: 0 }
+        Windows { frame: *self, steps: 0..self.grid.steps, times_ns, first: 0, stop: 0 }
     }
 }
 
 pub struct Windows<'a> {
     frame: Frame,
+    steps: Range<u32>,
     times_ns: &'a [i64],
     first: usize,
     stop: usize,
@@ -189,12 +189,12 @@ impl Iterator for Windows<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Window> {
-        let (Frame { grid, steps, width_ms }, times_ns) = (&mut self.frame, self.times_ns);
+        let (Frame { grid, width_ms }, steps, times_ns) = (self.frame, &mut self.steps, self.times_ns);
         loop {
             let step = steps.next()?;
             let end_ms = grid.time_ms(step);
             let (start_ns, end_ns) =
-                ((end_ms - *width_ms).saturating_mul(MILLISECOND_NS), end_ms.saturating_mul(MILLISECOND_NS));
+                ((end_ms - width_ms).saturating_mul(MILLISECOND_NS), end_ms.saturating_mul(MILLISECOND_NS));
             while times_ns.get(self.stop).is_some_and(|&time_ns| time_ns <= end_ns) {
                 self.stop += 1;
             }

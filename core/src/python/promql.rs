@@ -107,8 +107,6 @@ struct PySamplePart<'py> {
     rows: Ints<'py>,
     samples: PySamples<'py>,
     window_ms: i64,
-    from_ms: Option<Ints<'py>>,
-    until_ms: Option<Ints<'py>>,
 }
 
 #[derive(FromPyObject)]
@@ -349,8 +347,6 @@ impl PyScan {
                 later_ns: optional(&samples.later_ns)?,
             },
             window_ms: part.window_ms,
-            from_ms: optional(&part.from_ms)?,
-            until_ms: optional(&part.until_ms)?,
         };
         let (before_bytes, size) =
             (scan.size_bytes(), part.columns.values.len() + part.rows.len() * self.steps);

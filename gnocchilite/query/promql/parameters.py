@@ -14,11 +14,11 @@ from gnocchilite.model.promql_tokens import parse_duration_ms
 from gnocchilite.model.text import shown
 from gnocchilite.model.time import MILLISECOND_NS
 from gnocchilite.query.limits import own_limits
+from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.language import tree
 from gnocchilite.query.promql.language.formatting import format_query
 from gnocchilite.query.promql.language.parsing import FURTHEST_MS, bounded_tokens, parse_query
 from gnocchilite.query.promql.selection.stores import Period
-from gnocchilite.query.promql.values import Grid
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import msgspec
 
 from gnocchilite._core import Vector, result_json
 from gnocchilite.query.limits import QueryBudget
-from gnocchilite.query.promql.values import Grid
+from gnocchilite.query.promql.grid import Grid
 
 
 class Rendered(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from gnocchilite._core import Histograms, LabelSets
 from gnocchilite.model.matchers import Matcher
-from gnocchilite.query.promql.values import Grid
+from gnocchilite.query.promql.grid import Grid
 from gnocchilite.series.points import Floats, Ints
 
 # In place of a function: for an instant selector, and for a query whose result is the samples themselves.
@@ -52,14 +52,11 @@ class Samples(NamedTuple):
 
 
 class SamplePart(NamedTuple):
-    """The samples of some series. Parts are added up, so no two have the same series at the same step."""
+    """The samples of some series. Parts are added up, so a series has samples in one at most."""
 
     rows: Ints  # among the selector's series
     samples: Samples  # may reach beyond the windows
     window_ms: int
-    # For each series: this part answers only the steps in [from_ms, until_ms).
-    from_ms: Ints | None = None
-    until_ms: Ints | None = None
 
 
 class Source(Protocol):

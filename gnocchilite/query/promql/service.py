@@ -19,6 +19,7 @@ from gnocchilite.query.limits import ExecutionFailed, QueryBudget
 from gnocchilite.query.promql.cardinality import DEFAULT_LIMIT, MAX_LIMIT, cardinality
 from gnocchilite.query.promql.deletion import Deletion
 from gnocchilite.query.promql.evaluation.evaluator import Evaluator
+from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.index.index import MetricIndex
 from gnocchilite.query.promql.index.viewer import Viewer
 from gnocchilite.query.promql.parameters import Parameters
@@ -26,7 +27,6 @@ from gnocchilite.query.promql.rendering import render
 from gnocchilite.query.promql.selection.source import Matchers, StoredSeries
 from gnocchilite.query.promql.selection.stores import Period
 from gnocchilite.query.promql.targets import active_targets
-from gnocchilite.query.promql.values import Grid
 from gnocchilite.series.points import Ints
 
 Listed = TypeVar("Listed", list[str], Ints)

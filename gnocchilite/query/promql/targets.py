@@ -6,9 +6,9 @@ from typing import Any
 from gnocchilite.model.labelled import NAME
 from gnocchilite.model.matchers import Matcher
 from gnocchilite.model.time import MILLISECOND_NS, format_timestamp
+from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.samples import INSTANT, SampleRequest, Source
 from gnocchilite.query.promql.selection.rows import keep
-from gnocchilite.query.promql.values import Grid
 from gnocchilite.series.prometheus import is_stale
 
 _UP = (Matcher(NAME, "=", "up"),)

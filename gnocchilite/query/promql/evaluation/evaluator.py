@@ -13,10 +13,10 @@ from gnocchilite._core import Evaluation, LabelSets, Vector
 from gnocchilite.model.labelled import NAME
 from gnocchilite.query.limits import QueryBudget
 from gnocchilite.query.promql.evaluation import info
+from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.language import tree
 from gnocchilite.query.promql.language.signatures import CALENDAR, RANGE_FUNCTIONS
 from gnocchilite.query.promql.samples import INSTANT, RAW, SamplePart, SampleRequest, Samples, Source
-from gnocchilite.query.promql.values import Grid
 
 Result: TypeAlias = Vector | str
 

@@ -93,7 +93,7 @@ class Sieve:
         tuples, prefix = self._label_sets.pairs.tuples, matcher.prefix
         values = [tuples[pair][1] for pair in pairs.tolist()]
         tried = [place for place, value in enumerate(values) if value.startswith(prefix)]
-        if matcher.needs_re2:
+        if matcher.needs_automaton:
             self._allow_tries(len(tried))
         verdicts = np.zeros(len(values), bool)
         for start in range(0, len(tried), _TRIES_PER_TIME_CHECK):

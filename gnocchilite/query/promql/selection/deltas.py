@@ -6,11 +6,11 @@ import numpy as np
 
 from gnocchilite import _core
 from gnocchilite.model.time import HOUR_NS, MILLISECOND_NS
+from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.samples import SampleRequest, Samples
 from gnocchilite.query.promql.selection.planner import Part, Planner
 from gnocchilite.query.promql.selection.rows import keep
 from gnocchilite.query.promql.selection.stores import Keys, Period
-from gnocchilite.query.promql.values import Grid
 from gnocchilite.series.points import Ints
 
 _HOUR_MS = HOUR_NS // MILLISECOND_NS

@@ -1,6 +1,4 @@
-"""What expressions evaluate to, for all steps at once."""
-
-from __future__ import annotations
+"""The times at which an expression is evaluated."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +10,7 @@ from gnocchilite.series.points import Ints
 
 @dataclass(frozen=True)
 class Grid:
-    """The times at which an expression is evaluated. An instant query has one, and a `step_ms` of 0."""
+    """An instant query has one step, and a `step_ms` of 0."""
 
     start_ms: int
     step_ms: int = 0

@@ -97,7 +97,8 @@ def _laid_out(items: list[_Item], indent: str) -> str:
     if len(line := _line(items)) <= _WIDTH:
         return indent + line
     if operators := (terms := _terms(items))[1::2]:
-        loosest, lines, operand = min(PRECEDENCE[each[0].word] for each in operators), [], terms[0]
+        loosest, operand = min(PRECEDENCE[each[0].word] for each in operators), terms[0]
+        lines: list[str] = []
         for operator, after in zip(operators, terms[2::2], strict=True):
             if PRECEDENCE[operator[0].word] == loosest:
                 lines += _laid_out(operand, indent + _INDENT), indent + " ".join(map(_spelt, operator))

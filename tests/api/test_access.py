@@ -136,7 +136,10 @@ CASES = {
     "POST /v1/influxdb/query": Case(SERVICES, query="q=create+database+new"),
     "POST /v1/influxdb/write": Case(WRITERS, f"cpu,host={HOST} idle=1".encode(), "db=server"),
     "GET /influxdb/health": Case(PUBLIC),
-    **both("/influxdb/query", Case(LOGGED_IN, query="q=create+database+new")),
+    "GET /influxdb/query": Case(LOGGED_IN, query="q=show+databases"),
+    "POST /influxdb/query": Case(LOGGED_IN, query="q=create+database+new"),
+    "GET /prometheus/health": Case(PUBLIC),
+    f"POST {PROM}/import": Case(LOGGED_IN, b""),
     "POST /influxdb/write": Case(LOGGED_IN, b"cpu idle=1"),
     "POST /influxdb/api/v2/write": Case(LOGGED_IN, b"cpu idle=1"),
     f"POST {PROM}/otlp/v1/metrics": Case(LOGGED_IN, {}),
@@ -174,7 +177,7 @@ def scopes_of(operation):
     """The tokens with which those whom a route admits may call it."""
     method, path = operation.split()
     if CASES[operation].admitted == PUBLIC or re.search(
-        "whoami|^/ui|/rules|buildinfo|exemplars|^/influxdb/query", path
+        "whoami| /ui|/rules|buildinfo|exemplars|^GET /influxdb/query", operation
     ):
         return {"read", "write"}  # nothing of anyone's is there
     if "/token" in path:

@@ -7,8 +7,9 @@ import influxdb
 import influxdb_client
 from influxdb_client.client.write_api import SYNCHRONOUS
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.metrics import Counter, Histogram, MeterProvider
+from opentelemetry.sdk.metrics.export import AggregationTemporality, PeriodicExportingMetricReader
+from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation, View
 
 
 def refusal(write, kind):
@@ -54,6 +55,26 @@ def with_opentelemetry():
     assert provider.force_flush()
 
 
+def with_opentelemetrys_deltas_and_exponential_histograms():
+    """The same observations, in three exports, as deltas and as cumulative values."""
+    for temporality in (AggregationTemporality.DELTA, AggregationTemporality.CUMULATIVE):
+        exporter = OTLPMetricExporter(preferred_temporality=dict.fromkeys((Counter, Histogram), temporality))
+        view = View(instrument_name="wait", aggregation=ExponentialBucketHistogramAggregation())
+        provider = MeterProvider([PeriodicExportingMetricReader(exporter, float("inf"))], views=[view])
+        meter, sent_as = provider.get_meter("till"), {"sent.as": temporality.name.lower()}
+        paid, wait = (
+            meter.create_counter("paid", description="Bills paid."),
+            meter.create_histogram("wait", "s"),
+        )
+        size = meter.create_histogram("size", explicit_bucket_boundaries_advisory=[4])
+        for values in ([3], [0, 5, 6], [7, 900]):
+            for value in values:
+                paid.add(1, sent_as)
+                wait.record(value, sent_as)
+                size.record(value, sent_as)
+            assert provider.force_flush()
+
+
 def with_dogstatsd(port):
     options = {"constant_tags": ["site:eu"], "container_id": "5e5e", "disable_telemetry": True}
     with datadog.DogStatsd("127.0.0.1", port, **options) as client:
@@ -68,3 +89,4 @@ with_dogstatsd(int(sys.argv[2]))
 with_influxdb_1(int(sys.argv[1]))
 with_influxdb_2(int(sys.argv[1]))
 with_opentelemetry()
+with_opentelemetrys_deltas_and_exponential_histograms()

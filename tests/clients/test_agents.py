@@ -57,7 +57,7 @@ def test_influxdbs_clients_opentelemetrys_sdk_and_dogstatsd(service, listener, r
         "pump_on plant": "1",
         "disk_free plant C:\\ x": "7",
     }
-    assert latest(service, "otto", '{job!="", __name__!="target_info"}') == {
+    assert latest(service, "otto", '{otel_scope_name="shop"}') == {
         "orders_placed_total /cart w1 shop/web": "3",
         "queue_size_bytes w1 shop/web": "-2",
         "cache_hits_ratio w1 shop/web": "0.75",
@@ -69,6 +69,19 @@ def test_influxdbs_clients_opentelemetrys_sdk_and_dogstatsd(service, listener, r
     }
     joined = "sum by (zone) (orders_placed_total * on (job, instance) group_left (zone) target_info)"
     assert latest(service, "otto", joined) == {"eu": "3"}
+    for query, expected in {
+        "paid_total": "6",
+        'size_bucket{le="4"}': "2",
+        "size_sum": "921",
+        "histogram_count(wait_seconds)": "6",
+        "histogram_sum(wait_seconds)": "921",
+        "histogram_fraction(4, 8, wait_seconds)": "0.5",
+    }.items():
+        assert latest(service, "otto", f"sum by (sent_as) ({query})") == dict.fromkeys(
+            ("cumulative", "delta"), expected
+        ), query
+    [told] = service.ok("GET", f"{API}/metadata?metric=paid_total", user="otto")["data"]["paid_total"]
+    assert told == {"type": "counter", "help": "Bills paid.", "unit": ""}
     gatherer = Gatherer(9, 9)
     with contextlib.suppress(BlockingIOError):
         while True:

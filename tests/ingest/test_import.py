@@ -1,4 +1,4 @@
-"""VictoriaMetrics's JSON lines. tests/clients has the real vmctl."""
+"""VictoriaMetrics's JSON lines."""
 
 import contextlib
 import gzip

@@ -41,7 +41,8 @@ impl Token<'_> {
 
     pub fn integer(&self) -> Option<i128> {
         let whole = |number: f64| (number.fract() == 0.0).then_some(number as i128);
-        str::from_utf8(self.digits()).ok()?.parse().ok().or_else(|| whole(self.float()?))
+        let text = str::from_utf8(self.digits()).ok()?;
+        text.parse::<i64>().map(i128::from).or_else(|_| text.parse()).ok().or_else(|| whole(self.float()?))
     }
 
     /// For a message.
@@ -67,7 +68,7 @@ impl<'a> Json<'a> {
         Self { text, rest: text, has_opened: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self) -> Result<Token<'a>> {
         self.has_opened = true;
         if self.take(b'{') {
@@ -87,7 +88,7 @@ impl<'a> Json<'a> {
     }
 
     /// The next key of the open object, whose value must then be read.
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self) -> Result<Option<Cow<'a, [u8]>>> {
         if !self.goes_on(b'}')? {
             return Ok(None);
@@ -152,13 +153,15 @@ impl<'a> Json<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, byte: u8) -> bool {
-        self.rest = self.rest.trim_ascii_start();
+        if self.rest.first().is_some_and(|first| *first <= b' ') {
+            self.rest = self.rest.trim_ascii_start();
+        }
         self.rest.strip_prefix(&[byte]).map(|rest| self.rest = rest).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn goes_on(&mut self, closing: u8) -> Result<bool> {
         let has_opened = std::mem::take(&mut self.has_opened);
         if self.take(closing) {
@@ -166,12 +169,35 @@ impl<'a> Json<'a> {
         } else if has_opened || self.take(b',') {
             Ok(true)
         } else {
-            Err(self.expected(&format!("',' or '{}'", char::from(closing))))
+            Err(self.expected(if closing == b'}' { "',' or '}'" } else { "',' or ']'" }))
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<Cow<'a, [u8]>> {
+        // Most strings are too short for a call of a vectorised search to pay, so this tries 8 bytes at a time.
+        const ONES: u64 = u64::from_le_bytes([1; 8]);
+        let places_of = |byte: u8, word: u64| {
+            let differing = word ^ (ONES * u64::from(byte));
+            differing.wrapping_sub(ONES) & !differing & (ONES << 7)
+        };
+        let inside = &self.rest[1..];
+        for (at, word) in inside.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+            let places = places_of(b'"', word) | places_of(b'\\', word);
+            if places != 0 {
+                let (text, [b'"', rest @ ..]) =
+                    inside.split_at(8 * at + places.trailing_zeros() as usize / 8)
+                else {
+                    break;
+                };
+                self.rest = rest;
+                return Ok(Cow::Borrowed(text));
+            }
+        }
+        self.any_string()
+    }
+
+    fn any_string(&mut self) -> Result<Cow<'a, [u8]>> {
         let (mut end, mut has_escapes) = (1, false);
         loop {
             let found = self.rest.get(end..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest));

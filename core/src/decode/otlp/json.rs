@@ -146,8 +146,10 @@ impl Rewriter<'_, '_, '_> {
     }
 
     fn field(&mut self, (key, number, kind): (&str, u64, Kind), value: &Token, depth: usize) -> Result<()> {
-        self.room
-            .take(self.out.capacity() - std::mem::replace(&mut self.charged_bytes, self.out.capacity()))?;
+        if self.out.capacity() > self.charged_bytes {
+            self.room.take(self.out.capacity() - self.charged_bytes)?;
+            self.charged_bytes = self.out.capacity();
+        }
         let integer =
             || value.integer().filter(|integer| (i64::MIN.into()..=u64::MAX.into()).contains(integer));
         let written = match (kind, value) {
@@ -209,6 +211,7 @@ impl Rewriter<'_, '_, '_> {
         self.varint(value);
     }
 
+    #[inline]
     fn varint(&mut self, mut value: u64) {
         while value >= 0x80 {
             self.out.push(value as u8 | 0x80);

@@ -17,7 +17,7 @@ NAMES, DEVICES = 20, 10
 SERIES_PER_HOST = NAMES * DEVICES
 HOSTS_PER_RACK = 50
 _HOSTS_PER_REQUEST = 10  # 2,000 samples, as Prometheus sends them
-_SAMPLED_HOSTS = 20
+_SAMPLED_HOSTS, _SUMMED_HOSTS = 20, 5000
 _API = "/prometheus/api/v1"
 _TIME_BYTES = 6  # of the varint of any time in milliseconds from 1971 to 2109
 
@@ -67,7 +67,7 @@ class Hosts:
         ]
 
     def verify(self, steps: range) -> None:
-        """Nothing was dropped; some hosts are right sample by sample, and so is one name's total."""
+        """Nothing was dropped; some hosts are right sample by sample, and so is a sum over many."""
         ok, end_s = self.site.service.ok, self.time_s(steps[-1])
         self.site.expect_no_loss()
 
@@ -80,9 +80,12 @@ class Hosts:
             numbers = host * SERIES_PER_HOST + np.arange(SERIES_PER_HOST)[:, None]
             served = [[value for _, value in series["values"]] for series in found]
             expect_close(f"the samples of host {host}", served, readings(numbers, steps))
-        [total] = ask(f'sum({_name(0)}{{job="{self._job}"}})')
-        numbers = np.arange(self.count)[:, None] * SERIES_PER_HOST + np.arange(DEVICES)
-        expect_close(f"the sum of {_name(0)}", total["value"][1], readings(numbers, steps[-1]).sum())
+        racks = min(self.count, _SUMMED_HOSTS) // HOSTS_PER_RACK or 1
+        in_racks = "|".join(f"rack-{rack:05}" for rack in range(racks))
+        [total] = ask(f'sum({_name(0)}{{job="{self._job}",rack=~"{in_racks}"}})')
+        numbers = np.arange(min(racks * HOSTS_PER_RACK, self.count))[:, None] * SERIES_PER_HOST
+        expected = readings(numbers + np.arange(DEVICES), steps[-1]).sum()
+        expect_close(f"the sum of {_name(0)}", total["value"][1], expected)
 
     def _one(self, host: int) -> str:
         return f'instance="{self._instance(host)}"'

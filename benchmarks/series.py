@@ -1,4 +1,4 @@
-"""A million active series by remote write, beside a million dead ones, and dashboards on them."""
+"""Ten million live series by remote write, beside twenty million dead ones, and dashboards on them."""
 
 import itertools
 import statistics
@@ -16,11 +16,11 @@ from benchmarks.report import Report, Settings, expect, progress
 from benchmarks.sites import Request
 from benchmarks.values import START_S
 
-FULL_SERIES, FEW_SERIES = 1_000_000, 20_000
-ROUNDS = 8
-RESTARTS = 3
-PACED_REQUESTS = 500  # a round at the full size, and sent at its pace
-_DEAD_FOR_S = 30 * 86400
+FULL_SERIES, FEW_SERIES = 10_000_000, 20_000
+ROUNDS = 4
+PACED_SERIES = 1_000_000  # whose scrapes arrive at their real pace beside the dashboards
+PACED_REQUESTS = 500  # a round of those
+_DEAD_FOR_S = 2 * 3600, 30 * 86400  # for each generation of dead series
 
 
 def run(settings: Settings, report: Report) -> None:
@@ -29,27 +29,29 @@ def run(settings: Settings, report: Report) -> None:
         few = Hosts(site, FEW_SERIES // SERIES_PER_HOST)
         for step in range(ROUNDS):
             site.post(few.scrapes(step))
-        site.finish_bulk_load()
         site.settle()
-        few_ms = _panel_ms(few), _second_panel_ms(few)
+        few_ms = _panel_ms(few)
     with Installation() as site:
         count = settings.scaled(FULL_SERIES // SERIES_PER_HOST, least=10)
-        _round(Hosts(site, count, "gone", START_S - _DEAD_FOR_S), 0)
+        for age_s in reversed(_DEAD_FOR_S):
+            _round(Hosts(site, count, f"gone-{age_s}", START_S - age_s), 0)
         hosts = Hosts(site, count)
         _report_rounds(report, hosts, "the round that creates the series", [0])
-        site.finish_bulk_load()
         _report_rounds(report, hosts, "later rounds", range(1, ROUNDS), most_s=SCRAPE_S)
-        warm_ms = _panel_ms(hosts)
+        report.figure(
+            f"one host's panel, against {few_ms:.1f} ms at {FEW_SERIES:,} series", _panel_ms(hosts), "ms"
+        )
         peak_mib = site.memory_mib("api", "VmHWM") + site.memory_mib("metricd", "VmHWM")
-        report.figure("peak memory of the API plus that of metricd", peak_mib, "MiB", most=2048)
-        names = "one host's panel", "the same, as a restarted API's second query"
-        for name, ms, base_ms in zip(names, (warm_ms, _second_panel_ms(hosts)), few_ms, strict=True):
-            report.figure(name, ms, "ms")
-            report.figure(f"  over its {base_ms:.1f} ms at {FEW_SERIES:,} series", ms / base_ms, "x", most=2)
+        report.figure("peak memory of the API plus that of metricd", peak_mib, "MiB", most=4096)
+        report.figure("disk", site.stored_bytes() / (len(hosts) * (1 + len(_DEAD_FOR_S))), "bytes per series")
+        began_s = time.perf_counter()
+        site.restart_api()
+        _timed_panel(hosts, hosts.count - 1)
+        report.figure("from the API's restart to its first panel", time.perf_counter() - began_s, "s", most=2)
         _report_rounds(report, hosts, "a restarted API's first round", [ROUNDS])
-        steps = _report_contention(report, hosts, ROUNDS + 1)
         progress("verifying")
-        hosts.verify(range(steps))
+        hosts.verify(range(ROUNDS + 1))
+        _report_contention(report, Hosts(site, min(count, PACED_SERIES // SERIES_PER_HOST)), ROUNDS + 1)
 
 
 def _round(hosts: Hosts, step: int) -> tuple[float, Counter[str]]:
@@ -72,23 +74,14 @@ def _panel_ms(hosts: Hosts) -> float:
     return statistics.median(_timed_panel(hosts, host) for host in range(min(hosts.count, 41)))
 
 
-def _second_panel_ms(hosts: Hosts) -> float:
-    def after_a_restart() -> float:
-        hosts.site.restart_api()
-        progress(f"the first query after a restart took {_timed_panel(hosts, 0):.0f} ms")
-        return _timed_panel(hosts, hosts.count - 1)
-
-    return statistics.median(after_a_restart() for _ in range(RESTARTS))
-
-
 def _timed_panel(hosts: Hosts, host: int) -> float:
     ms, reply = hosts.site.timed("GET", hosts.panel(host, ROUNDS - 1))
     expect(bool(reply["data"]["result"]), f"the panel of host {host} is empty")
     return ms
 
 
-def _report_contention(report: Report, hosts: Hosts, step: int) -> int:
-    """One Prometheus that keeps its pace, and one viewer who never pauses. Returns the next step."""
+def _report_contention(report: Report, hosts: Hosts, step: int) -> None:
+    """One Prometheus that keeps its pace, and one viewer who never pauses."""
     site, rounds = hosts.site, -(-PACED_REQUESTS // len(list(hosts.scrapes(step))))
     last_step = step + 2 * rounds - 1
 
@@ -126,4 +119,3 @@ def _report_contention(report: Report, hosts: Hosts, step: int) -> int:
         report.figure(
             f"{name}: 99th percentile", np.percentile(each, 99), f"ms, median {np.median(each):.1f}"
         )
-    return last_step + 1

@@ -32,9 +32,10 @@ class WriteOptions(Section):
         minimum=0,
     )
     write_cache_size: int = option(
-        512,
-        "Most MiB in which an API process remembers the metrics that requests name, so that it need not look "
-        "them up again. Each takes about 100 bytes.",
+        1024,
+        "Most MiB in which an API process remembers the metrics that requests name, and as many again for "
+        "labelled series, so that it need not look them up or send their labels again. Each takes about 100 "
+        "bytes.",
         minimum=0,
     )
 

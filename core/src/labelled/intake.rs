@@ -242,7 +242,7 @@ impl Announced {
                     hours = hours.joined(before)
                 }
                 Some(_) => {}
-                None => self.make_room(map, fingerprint, now_hour),
+                None => self.make_room(map, fingerprint, hours, now_hour),
             }
             let earlier_hours = u16::try_from(hours.1 - hours.0).unwrap_or(u16::MAX);
             let key = [(key >> 64) as u64, key as u64];
@@ -250,14 +250,25 @@ impl Announced {
         }
     }
 
-    fn make_room(&self, map: &mut HashMap<Fingerprint, Known>, next: Fingerprint, now_hour: u16) {
+    fn make_room(
+        &self,
+        map: &mut HashMap<Fingerprint, Known>,
+        next: Fingerprint,
+        hours: Hours,
+        now_hour: u16,
+    ) {
         if map.len() == map.capacity() {
             let before = map.len();
             map.retain(|_, known| now_hour.wrapping_sub(known.stamp) <= KEPT_HOURS);
             // If few went, it grows now rather than be searched again after a few more entries.
             map.reserve(before / 4);
         }
-        if map.len() >= self.max_shard_entries {
+        if map.len() < self.max_shard_entries {
+            return;
+        }
+        // Series whose samples ended before those that now come are the least likely to come again.
+        map.retain(|_, known| known.last_hour + 1 >= hours.0);
+        if map.len() >= self.max_shard_entries - self.max_shard_entries / 16 {
             // An eighth goes at random: agents send their series in turn, so the oldest may be needed next.
             map.retain(|fingerprint, _| {
                 (fingerprint.0[0] ^ next.0[0]).wrapping_mul(next.0[1] | 1) >> 61 != 0

@@ -27,7 +27,7 @@ from gnocchilite.archive.tuning import Tuning
 from gnocchilite.archive.upkeep.due import due_work
 from gnocchilite.archive.upkeep.expiry import RawExpiry
 from gnocchilite.archive.upkeep.merge import merge_neglected
-from gnocchilite.archive.upkeep.reclaim import expired_keys, reclaim
+from gnocchilite.archive.upkeep.reclaim import reclaim
 from gnocchilite.archive.upkeep.refit import due_refit
 from gnocchilite.archive.upkeep.sweep import strays, sweep
 from gnocchilite.archive.windows import if_any_before, raw_retained_from, retained_from
@@ -193,11 +193,6 @@ class Archive:
         """Free dead space and, if `thorough`, erase the sorted `deleted` keys. False if some may remain."""
         sack = self.sack(number)
         return sack.with_snapshot(partial(reclaim, sack, deleted=deleted, thorough=thorough))
-
-    def expired_keys(self, number: int, among: Ints | None = None) -> Ints:
-        """Of a sack's metrics of which `expire_by_clock` has left nothing."""
-        sack = self.sack(number)
-        return sack.with_snapshot(partial(expired_keys, sack, among))
 
     def _by_sack(self, keys: Ints) -> Iterator[tuple[int, Ints]]:
         """Each sack's share of the keys, sorted and distinct."""

@@ -1,15 +1,12 @@
-"""How a Prometheus series is stored: its labels are a resource, and its name is a metric of that resource."""
+"""The labels that mean something to us, and the policy that labelled series have by default."""
 
 from gnocchilite.model.policies import ArchivePolicy, Definition
-from gnocchilite.model.resource_types import Attribute, ResourceType
 from gnocchilite.model.time import DAY_NS, HOUR_NS
 
 NAME = "__name__"
 TENANT = "__tenant__"
 TEMPORALITY = "__temporality__"  # a series that has it holds deltas
 POLICY_SETTING = "labelled_policy"  # names the policy of the series that no rule matches
-LABELS = "labels"
-LABEL_SET = ResourceType("prometheus_labels", {LABELS: Attribute("labels")})
 
 _KEPT_NS = 400 * DAY_NS
 

@@ -13,8 +13,7 @@ from gnocchilite.model.time import format_timestamp, parse_timestamp
 GENERIC = "generic"
 MAX_STRING_LENGTH = 256
 
-# "labels" is a map of any names to text, fixed at creation. Users cannot declare it.
-Kind: TypeAlias = Literal["string", "uuid", "number", "bool", "datetime", "labels"]
+Kind: TypeAlias = Literal["string", "uuid", "number", "bool", "datetime"]
 
 BOUNDS: Mapping[str, tuple[str, ...]] = {"string": ("min_length", "max_length"), "number": ("min", "max")}
 
@@ -55,8 +54,6 @@ class Attribute:
                 raise Invalid("badly formed hexadecimal UUID string")
             case "bool" if isinstance(value, bool):
                 return value
-            case "labels" if isinstance(value, Mapping):
-                return _labels(value)
         raise Invalid(f"expected {self.type}")
 
 
@@ -74,7 +71,7 @@ class ResourceType:
         result: dict[str, Any] = {} if partial else dict.fromkeys(self.attributes)
         for name, value in values.items():
             attribute = self.attributes.get(name)
-            if attribute is None or (partial and attribute.type == "labels"):
+            if attribute is None:
                 raise invalid_input("extra keys not allowed", name)
             try:
                 result[name] = None if value is None and not attribute.required else attribute.checked(value)
@@ -103,14 +100,6 @@ def _text(value: Any) -> str:
     if not is_storable(value):
         raise Invalid("expected text without NUL or lone surrogates")
     return value
-
-
-def _labels(value: Mapping[Any, Any]) -> dict[str, str]:
-    try:
-        _text("".join(value) + "".join(value.values()))  # one check for all: each new series comes here
-    except TypeError:
-        raise Invalid("expected str") from None
-    return dict(value)
 
 
 def _check_range(subject: str, value: float, least: float | None, most: float | None) -> None:

@@ -64,25 +64,24 @@ def test_a_stopped_metric_ages_out_and_gives_its_space_back(bench, expiring):
     bench.now = START + 479 * MINUTE
     worker.reclaim()
     assert worker.read(expiring, [1]) == {1: dict(minutes(180, 200))}
-    assert (sum(run.rows for run in worker.blocks()) <= 2, len(worker.archive.expired_keys(0))) == (True, 0)
+    assert sum(run.rows for run in worker.blocks()) <= 2
     bench.now += 20 * MINUTE
     worker.reclaim()
-    assert (worker.read(expiring, [1]), worker.archive.expired_keys(0).tolist()) == ({}, [1])
+    assert worker.read(expiring, [1]) == {}
     assert all(run.rows == 1 for run in worker.manifest().segments)
 
 
 def test_a_point_from_the_future_expires_in_its_own_time(bench, expiring):
     store(bench, worker := bench.process(), (1, expiring, minutes(900, 901)))
-    for minute, expired in ((1100, []), (1201, [1])):
+    for minute, left in ((1100, {1: dict(minutes(900, 901))}), (1201, {})):
         bench.now = START + minute * MINUTE
-        assert worker.archive.expired_keys(0).tolist() == expired
+        assert worker.read(expiring, [1]) == left
 
 
 def test_a_wrong_clock_expires_nothing_for_good(bench, expiring):
     bench.clock_error, worker = YEAR, bench.process()
     worker.roll()
     worker.reclaim()
-    assert not len(worker.archive.expired_keys(0))
     bench.clock_error = 0
     assert worker.read(expiring, [1]) == {1: dict(minutes(0, 200))}
 

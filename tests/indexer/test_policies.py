@@ -110,5 +110,4 @@ def test_rule_errors(indexer):
 def test_a_rule_with_a_selector_applies_to_series_alone(indexer):
     rule = PolicyRule("debug", "*", "high", '{a="é"}')
     assert indexer.rules.create(rule) == indexer.rules.get("debug") == rule
-    assert indexer.rules.series_matcher()("up", {"a": "é"}) == "high"
     assert indexer.rules.matcher()("up").name == "low"

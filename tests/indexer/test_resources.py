@@ -6,7 +6,6 @@ import pytest
 from gnocchilite.model.errors import Conflict, Invalid, NotFound, PreconditionFailed
 from gnocchilite.model.filters import Compare, Not
 from gnocchilite.model.metrics import NewMetric
-from gnocchilite.model.resource_types import Attribute, ResourceType
 from gnocchilite.model.resources import Resource
 from tests.indexer.support import SECOND, VM, new_resource, race, statements
 
@@ -189,16 +188,3 @@ def test_restoring_replaces_a_resource_and_its_history(resources, low):
     ]
     assert len(revisions(resources, old.id)) == 2
     assert resources.get("vm", old.id).metrics == old.metrics
-
-
-def test_labels_take_any_name(indexer, resources):
-    indexer.resource_types.create(ResourceType("series", {"labels": Attribute("labels")}))
-    a, b = (
-        resources.create(new_resource(type="series", attributes={"labels": labels}))
-        for labels in ({"id": "1", 'odd."name': "x"}, {"id": "2"})
-    )
-    assert resources.search("series", Compare("=", 'labels.odd."name', "x")) == [a]
-    assert resources.search("series", Compare("!=", 'labels.odd."name', "x")) == [b]
-    assert resources.search("series", Compare("in", "labels.id", ["2", "3"])) == [b]
-    with pytest.raises(Invalid):
-        resources.update("series", a.id, {"attributes": {"labels": {}}})

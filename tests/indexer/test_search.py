@@ -5,7 +5,6 @@ import random
 import re
 from datetime import datetime
 from functools import cmp_to_key
-from uuid import UUID
 
 import pytest
 
@@ -13,7 +12,6 @@ from gnocchilite.model.errors import Invalid
 from gnocchilite.model.filter_language import MAX_DEPTH
 from gnocchilite.model.filter_parsing import MAX_COMPARISONS, parse_filter
 from gnocchilite.model.filters import And, Compare, Not, Or
-from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.model.paging import Paging, Sort
 from tests.indexer.support import DATABASES, SECOND, VM, connect, new_resource, new_url, numbered_id
 
@@ -224,26 +222,6 @@ def test_the_largest_filters_that_parse_also_run(stocked):
     for tree in (deep, wide, many):
         filter = And((Or((parse_filter(tree), Compare("=", "host", None))), Compare("!=", "creator", "x")))
         assert len(resources.search("vm", filter, history=True)) == len(revisions)
-
-
-def test_labels_are_found_whatever_their_text(indexer):
-    indexer.resource_types.create(LABEL_SET)
-    odd = ["job", "a.b", 'q"uote', "back\\slash", "100%_", "é ☃", "line\nbreak", "$[0]", "0", "n" * 300]
-    for number, text in enumerate(odd):
-        labels = {text: text, "other": odd[number - 1]}
-        indexer.resources.create(
-            new_resource(numbered_id(number), LABEL_SET.name, attributes={"labels": labels})
-        )
-
-    def found(operator, label, value):
-        resources = indexer.resources.search(LABEL_SET.name, Compare(operator, f"labels.{label}", value))
-        return [UUID(resource.id).int for resource in resources]
-
-    for number, text in enumerate(odd):
-        assert found("=", text, text) == found("in", text, (text, "x")) == found("!=", text, None) == [number]
-        assert found("=", text, text[:-1]) == []
-    assert found("!=", "job", "job") == found("=", "job", None) == list(range(1, len(odd)))
-    assert found("like", "other", "j%") == [1]
 
 
 def test_an_original_id_of_any_length_is_found(indexer):

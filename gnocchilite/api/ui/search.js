@@ -5,7 +5,6 @@ import { get, post, prometheus } from "./api.js";
 import { spellLabel } from "./words.js";
 
 export const MAX_FOUND = 50;
-const LABEL_SETS = "prometheus_labels"; // the type behind labelled series, which are listed as series instead
 const COMMON_FIELDS = ["original_resource_id", "project_id", "user_id", "creator"];
 const NAME_FIELDS = ["display_name", "name"];
 const MAX_LABELS = 200;
@@ -22,7 +21,7 @@ const anyOf = (text, fields) => ({
 
 // The text attributes of each type, by its name.
 export async function resourceTypes() {
-  const types = (await get(["resource_type"])).filter(({ name }) => name !== LABEL_SETS);
+  const types = await get(["resource_type"]);
   return new Map(
     types.map(({ name, attributes }) => [
       name,
@@ -33,10 +32,11 @@ export async function resourceTypes() {
 
 // A filter knows only the attributes of the type searched, so a search of all types asks each type that has names.
 export async function findResources(text, types, type) {
-  const own = type ? { "=": { type } } : { "!=": { type: LABEL_SETS } };
-  const searches = [
-    [type || "generic", { and: [own, ...(text ? [anyOf(text, [...COMMON_FIELDS, ...(types.get(type) ?? [])])] : [])] }],
+  const filters = [
+    ...(type ? [{ "=": { type } }] : []),
+    ...(text ? [anyOf(text, [...COMMON_FIELDS, ...(types.get(type) ?? [])])] : []),
   ];
+  const searches = [[type || "generic", filters.length ? { and: filters } : {}]];
   for (const [other, fields] of text && !type ? types : []) {
     const names = fields.filter((field) => NAME_FIELDS.includes(field));
     if (names.length) searches.push([other, anyOf(text, names)]);

@@ -4,14 +4,13 @@ import numpy as np
 
 from gnocchilite.archive.format.manifest import Kind, Part, Run
 from gnocchilite.archive.format.objects import Index
-from gnocchilite.archive.raw import between
 from gnocchilite.archive.read.fetcher import Request
 from gnocchilite.archive.read.row_filter import RowFilter
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.upkeep.rewrite import ALL_KEYS, Rewrite
 from gnocchilite.archive.windows import policy_of, stored_from
 from gnocchilite.model.policies import RAW_NS
-from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Mask
+from gnocchilite.series.points import NO_INTS, Ints, Mask
 from gnocchilite.series.runs import locate
 
 _DEAD_SHARE = 1 / 3
@@ -66,21 +65,6 @@ def is_mostly_dead(index: Index, from_ns: Ints, is_deleted: Mask | bool = False)
     if index.header.granularity_ns <= RAW_NS:  # each series keeps one of its dead raw points
         share = max(share - index.series.sum() / index.rows.sum(), np.mean(is_deleted))
     return bool(share >= _DEAD_SHARE)
-
-
-def expired_keys(sack: Sack, among: Ints | None, base: Snapshot) -> Ints:
-    """Of the metrics that had measures, and of which the clock has left nothing."""
-    rewrite, found = Rewrite(sack, base, strict=True), [NO_INTS]
-    if not rewrite.expires_by_clock:
-        return NO_INTS
-    for states in rewrite.all_states() if among is None else [rewrite.rows.states(among)]:
-        had_measures = (states.newest_ns >= 0) | (states.awaited_ns < MAX_TIME_NS)
-        until_ns = rewrite.expired_until(states)
-        keys = states.keys[had_measures & (until_ns > 0) & (states.newest_ns < until_ns)]
-        # A point that was in the future when it came is in a segment, but may not count as the newest.
-        held = rewrite.rows.points(base.manifest.segments, RowFilter(keys))
-        found.append(np.setdiff1d(keys, held.keys[between(held, states.keys, until_ns, MAX_TIME_NS)]))
-    return np.concatenate(found)
 
 
 def _holds_any(rewrite: Rewrite, run: Run, keys: Ints) -> bool:

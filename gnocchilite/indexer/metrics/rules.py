@@ -1,8 +1,8 @@
 """Archive policy rules, and the policy that a new metric gets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
+from functools import cache
 
 import msgspec
 from sqlalchemy import Connection, select
@@ -13,8 +13,6 @@ from gnocchilite.indexer.sql.database import Database, T
 from gnocchilite.indexer.sql.dialects import equals_text, upsert
 from gnocchilite.indexer.sql.schema import policies, rules
 from gnocchilite.model.errors import Conflict, Invalid, NotFound
-from gnocchilite.model.labelled import NAME
-from gnocchilite.model.matchers import parse_selector
 from gnocchilite.model.policies import ArchivePolicy, PolicyRule
 from gnocchilite.model.text import check_text, shown
 
@@ -27,7 +25,6 @@ _RULES = (
 _PATTERNS = _RULES.with_only_columns(rules.c.metric_pattern, policies.c.id, policies.c.document).where(
     rules.c.selector.is_(None)
 )
-_matchers_of = lru_cache(maxsize=1024)(parse_selector)
 
 
 class Rules:
@@ -48,21 +45,6 @@ class Rules:
         @cache
         def policy_for(name: str) -> ArchivePolicy | None:
             return next((policy for pattern, policy in patterns if fnmatchcase(name, pattern)), None)
-
-        return policy_for
-
-    def series_matcher(self) -> Callable[[str, Mapping[str, str]], str | None]:
-        """As `matcher`, for a labelled series' name and labels. It gives the policy's name."""
-        parsed = [(rule, _matchers_of(rule.selector)) for rule in self.all() if rule.selector]
-
-        def policy_for(name: str, labels: Mapping[str, str]) -> str | None:
-            for rule, matchers in parsed:
-                if fnmatchcase(name, rule.metric_pattern) and all(
-                    each.accepts(name if each.label == NAME else labels.get(each.label, ""))
-                    for each in matchers
-                ):
-                    return rule.policy_name
-            return None
 
         return policy_for
 

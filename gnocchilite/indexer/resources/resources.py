@@ -226,16 +226,6 @@ class Resources:
     def delete_ids(self, ids: Collection[str]) -> int:
         return self._delete_in_batches(sorted(ids), true())
 
-    def delete_bare(self, ids: Collection[str]) -> None:
-        """Those of them that have no metric."""
-
-        def delete(connection: Connection, some: Sequence[str]) -> None:
-            # Read once they are locked, so that a metric that a rival is adding is seen.
-            held = read_resources(connection, some, lock=True, with_metrics=True)
-            _delete(connection, [each.id for each in held if not each.metrics], true())
-
-        self._database.in_batches(delete, sorted(ids), _RESOURCES_PER_TRANSACTION)
-
     def delete_matching(self, type: str, filter: Filter) -> int:
         """As in Gnocchi, `not ended_at > X` spares the resources that have not ended."""
         resource_type = self._database.run(lambda connection: read_types(connection, [type])[type])

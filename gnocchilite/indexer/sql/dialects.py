@@ -114,20 +114,6 @@ class JsonText(_Spelled):
     }
 
 
-class JsonLabel(_Spelled):
-    """(document, name, label): a member of a member. The label may be any text."""
-
-    inherit_cache = True
-    type = String()
-    spellings: ClassVar = {
-        "sqlite": """(SELECT value FROM json_each({0}, '$."' || {1} || '"') WHERE key = {2})""",
-        "postgresql": """((CAST({0} AS json) -> {1} ->> {2}) COLLATE "C")""",
-        "mariadb": """json_value({0}, concat('$."', {1}, '".', json_quote({2})))""",
-        "mysql": """(json_unquote(json_extract({0}, concat('$."', {1}, '".', json_quote({2}))))"""
-        " COLLATE utf8mb4_0900_bin)",
-    }
-
-
 class JsonNumber(_Spelled):
     inherit_cache = True
     type = Double()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, FromClause, String, cast, func, literal, literal_column, select, true
+from sqlalchemy import ColumnElement, FromClause, String, cast, literal, select
 
 from gnocchilite.indexer.resources.terms import ever_had
 from gnocchilite.indexer.sql.conditions import Condition, Fields, SqlField, condition
@@ -13,17 +13,14 @@ from gnocchilite.indexer.sql.dialects import (
     BeforeColon,
     Broad,
     JsonFlag,
-    JsonLabel,
     JsonNumber,
     JsonText,
     among,
     constant,
-    to_json,
 )
-from gnocchilite.indexer.sql.schema import DIGEST_LENGTH, metrics, policies, resources
+from gnocchilite.indexer.sql.schema import metrics, policies, resources
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.filters import Filter
-from gnocchilite.model.labelled import LABEL_SET
 from gnocchilite.model.metrics import key_of_text
 from gnocchilite.model.resource_types import GENERIC, Attribute, ResourceType, finite_number
 from gnocchilite.model.resources import CURRENT, resource_time
@@ -32,7 +29,6 @@ from gnocchilite.model.time import parse_timespan, parse_timestamp
 
 _FLAGS = {"true": 1, "1": 1, "1.0": 1, "false": 0, "0": 0, "0.0": 0}
 _MAX_INT64 = 2**63 - 1
-_MAX_SOUGHT_LENGTH = 200
 _STRING = Attribute("string")
 _UUID = Attribute("uuid")
 
@@ -44,7 +40,7 @@ def resource_condition(
     matching = condition(resource_fields(resource_type, rows), filter, wary=wary)
     if resource_type.name == GENERIC:
         return matching
-    return matching & Broad(rows.c.type == resource_type.name) & _no_label_set(rows, [resource_type.name])
+    return matching & Broad(rows.c.type == resource_type.name)
 
 
 def having_ids(ids: Collection[str]) -> Condition:
@@ -61,9 +57,6 @@ def resource_fields(resource_type: ResourceType, rows: FromClause) -> Fields:
     def field_named(name: str) -> SqlField:
         if name in resource_type.attributes:
             return _attribute_field(rows, name, resource_type.attributes[name])
-        owner, _, label = name.partition(".")
-        if owner in resource_type.attributes and resource_type.attributes[owner].type == "labels":
-            return _label_field(rows, owner, _text(label))
         field = _generic_field(rows, name)
         if field is None:
             raise Invalid(f"Resource type {resource_type.name} has no {shown(name)} attribute")
@@ -110,11 +103,7 @@ def _generic_field(rows: FromClause, name: str) -> SqlField | None:
     match name:
         case "id":
             return SqlField(rows.c.id, _UUID.normalised, nullable=False)
-        case "type":
-            return SqlField(rows.c.type, _text, False, is_text=True, indexed=partial(_no_label_set, rows))
-        case "original_resource_id":
-            return SqlField(rows.c[name], _text, False, is_text=True, indexed=partial(_no_digest, rows))
-        case "creator" | "created_by_project_id":
+        case "type" | "original_resource_id" | "creator" | "created_by_project_id":
             return _text_field(rows.c[name])
         case "created_by_user_id":
             return _text_field(BeforeColon(rows.c.creator))
@@ -147,33 +136,10 @@ def _attribute_field(rows: FromClause, name: str, attribute: Attribute) -> SqlFi
             return SqlField(JsonNumber(*member), lambda value: finite_number(float(value)))
         case "bool":
             return SqlField(JsonFlag(*member), _flag)
-        case "labels":
-            raise Invalid(f"Name one of the labels, as in {name}.job")
-
-
-def _label_field(rows: FromClause, owner: str, label: str) -> SqlField:
-    def mentioned(values: list[str]) -> Condition:
-        """Labels have no index, but looking for text is far cheaper than parsing each document."""
-        sought = f"{to_json(label)}:{to_json(values[0]) if len(values) == 1 else ''}"
-        return rows.c.attributes.contains(sought[:_MAX_SOUGHT_LENGTH], autoescape=True)
-
-    value = JsonLabel(rows.c.attributes, literal(owner), literal(label))
-    return SqlField(value, _text, is_text=True, indexed=mentioned)
 
 
 def _having_keys_of(ids: Collection[str]) -> Condition:
     return among(metrics.c.metric_key, list(map(key_of_text, ids)))
-
-
-# SQLite uses a partial index only where a statement spells out its condition.
-def _no_label_set(rows: FromClause, types: list[str]) -> Condition:
-    return true() if LABEL_SET.name in types else rows.c.type != literal_column(f"'{LABEL_SET.name}'")
-
-
-def _no_digest(rows: FromClause, ids: list[str]) -> Condition:
-    if any(DIGEST_LENGTH in (len(id), len(id.encode())) for id in ids):  # MySQL counts bytes
-        return true()
-    return func.length(rows.c.original_resource_id) != literal_column(str(DIGEST_LENGTH))
 
 
 def _text_field(expression: ColumnElement[Any], *, nullable: bool = False) -> SqlField:

@@ -19,9 +19,8 @@ from sqlalchemy import (
 from sqlalchemy.types import TypeDecorator, TypeEngine
 
 from gnocchilite.indexer.sql.engines import mysql_collation
-from gnocchilite.model.labelled import LABEL_SET
 
-REVISION = "0011"
+REVISION = "0012"
 VERSION_TABLE = "gnocchilite_version"
 
 # Migrations use these two types: never change one.
@@ -118,10 +117,8 @@ resource_types = Table(
 )
 
 
-# On SQLite, indexes would be half of what a labelled series costs. So some leave label sets out, and some
-# are only on the servers: a search that lacks one scans the table, at several million rows a second.
+# On SQLite some indexes would cost more than they save, as it scans several million rows a second.
 _ON_SERVERS, _ON_SQLITE = {"only_on": ("postgresql", "mysql")}, {"only_on": ("sqlite",)}
-DIGEST_LENGTH = 64  # of a label set's original_resource_id
 
 
 def _revision_columns() -> list[Column[Any]]:
@@ -144,21 +141,12 @@ resources = Table(
     metadata,
     Column("id", Exact(36), primary_key=True),
     *_revision_columns(),
-    Index(
-        None, "original_resource_id", sqlite_where=text(f"length(original_resource_id) != {DIGEST_LENGTH}")
-    ),
+    Index(None, "original_resource_id"),
     *(
         Index(None, name, sqlite_where=text(f"{name} IS NOT NULL"))
         for name in ("user_id", "project_id", "ended_ns")
     ),
-    Index(
-        None,
-        "type",
-        "revision_start_ns",
-        "started_ns",
-        "id",
-        sqlite_where=text(f"type != '{LABEL_SET.name}'"),
-    ),
+    Index(None, "type", "revision_start_ns", "started_ns", "id"),
     Index(None, "revision_start_ns", "started_ns", "id", info=_ON_SERVERS),
     Index("ix_resources_revision", "revision_start_ns", info=_ON_SQLITE),
 )

@@ -7,11 +7,10 @@ import msgspec
 
 from gnocchilite import _core
 from gnocchilite.indexer.label_sets import SeriesRow
-from gnocchilite.model.labelled import NAME, TENANT
+from gnocchilite.model.labelled import NAME, TEMPORALITY, TENANT
 from gnocchilite.model.metrics import tenant_of
 
 TWIN_LABEL = "metric_id"  # as PromQL gave it to two series with the same labels
-_TEMPORALITY = "__temporality__"
 _RENAMED_PREFIX = "exported_"
 
 
@@ -38,7 +37,7 @@ class Naming:
         labels = {label: value for label, value in written.items() if label and value} | {NAME: row.name}
         may_assign = self._may_assign(row, labels)
         tenant = self._tenant(row, labels, may_assign)
-        reserved = {TENANT: tenant, _TEMPORALITY: ""}
+        reserved = {TENANT: tenant, TEMPORALITY: ""}
         if may_assign is False:
             reserved["creator"] = row.creator
             if project_id := row.creator.partition(":")[2]:

@@ -15,6 +15,16 @@ from tests.promql.support import STALE
 
 HOUR, DAY = 3600, 86400
 RAW_SPAN, LIFE = 2 * DAY, 5 * DAY  # of the series in zone b; the others keep everything
+TUNING = dataclasses.replace(
+    TINY,
+    page_rows=300,
+    page_series=5,
+    part_bytes=3000,
+    chunk_cells=3000,
+    long_block_rows=1500,
+    long_index_entries=20,
+    summarised_samples_an_hour=0,
+)
 SERIES = [
     {"__name__": name, "instance": f"h{host}", "zone": "ab"[host % 2]} | ({"cpu": str(cpu)} if cpu else {})
     for name in ("load", "cpu_total", "é")
@@ -151,17 +161,7 @@ class Model:
 
 @pytest.mark.parametrize("seed", range(2))
 def test_reads_equal_a_dictionary_of_what_was_accepted(tmp_path, seed):
-    tuning = dataclasses.replace(
-        TINY,
-        page_rows=300,
-        page_series=5,
-        part_bytes=3000,
-        chunk_cells=3000,
-        long_block_rows=1500,
-        long_index_entries=20,
-        summarised_samples_an_hour=0,
-    )
-    with Bench(tmp_path, sacks=2, tuning=tuning) as bench:
+    with Bench(tmp_path, sacks=2, tuning=TUNING) as bench:
         model = Model(bench, seed)
         steps = (
             [model.write] * 6

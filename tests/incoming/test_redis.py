@@ -137,6 +137,7 @@ def test_a_fail_over_keeps_what_a_replica_confirmed():
                 assert wait_until(lambda: payloads(incoming, 0), "fail-over", ignore=Unavailable) == [
                     b"before"
                 ]
+                assert incoming.restarts()
                 incoming.append({0: make_batch(b"after")})
                 assert wait_until(lambda: listener.wait(1), "a notice", ignore=Unavailable) == {0}
                 assert replica.client().xlen("gnocchilite:1:sack:0") == 2

@@ -377,10 +377,11 @@ class Reader:
 REPLICA_REACH_NS: int
 
 def merge_replicas(
-    counts: _Ints, times_ns: _Ints, values: _Floats, groups: _Ints, is_counter: bool
-) -> tuple[_Ints, _Ints, list[tuple[int, float]]]:
-    """Consecutive series of one group as one: the new counts, the rows that count, and for counters some
-    places among those, each with what must be added to the change since the row before.
+    counts: _Ints, times_ns: _Ints, values: _Floats, groups: _Ints, for_rates: bool
+) -> tuple[_Ints, _Ints, list[tuple[int, float, float]]]:
+    """Consecutive series of one group as one: the new counts, and the rows that count.
+
+    `for_rates`, it also lists each place at which the replica changes, with its weight and its `lost`.
     """
 
 # PromQL

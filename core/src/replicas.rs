@@ -15,10 +15,13 @@ pub struct Merged {
     pub counts: Vec<i64>,
     /// The rows that count, series by series and in time order.
     pub rows: Vec<i64>,
-    /// A place among `rows`, and what must be added there to the change since the row before. Replicas may
-    /// count from different starts, and the step from one to the other is neither a gain nor a reset.
-    pub corrections: Vec<(usize, f64)>,
+    pub handovers: Vec<Handover>,
 }
+
+/// Where a row is of another replica than the row before: its place among the merged rows, the part of a
+/// scrape interval that lies between the two, and what must be added to their difference, or NaN. Replicas
+/// may count from different starts, and the step from one to the other is then neither a gain nor a reset.
+pub type Handover = (usize, f64, f64);
 
 struct Replicas<'a> {
     times_ns: &'a [i64],
@@ -27,18 +30,18 @@ struct Replicas<'a> {
 }
 
 /// Consecutive series that have the same entry in `groups` are replicas.
-pub fn merge(counts: &[i64], times_ns: &[i64], values: &[f64], groups: &[i64], is_counter: bool) -> Merged {
+///
+/// Usually each scrape counts once. `for_rates`, a gap is filled right up to its ends instead, as a rate is
+/// not extrapolated over more than one interval. Only then are the handovers listed.
+pub fn merge(counts: &[i64], times_ns: &[i64], values: &[f64], groups: &[i64], for_rates: bool) -> Merged {
     let (series, mut merged, mut start) = (rows_of(counts).collect::<Vec<_>>(), Merged::default(), 0);
     for group in groups.chunk_by(|one, other| one == other) {
         let replicas = Replicas { times_ns, values, each: &series[start..start + group.len()] };
         start += group.len();
-        let rows = replicas.with_markers(replicas.samples());
-        if is_counter {
-            for (place, pair) in rows.windows(2).enumerate() {
-                if let Some(correction) = replicas.correction(pair[0], pair[1]) {
-                    merged.corrections.push((merged.rows.len() + place + 1, correction));
-                }
-            }
+        let samples = replicas.samples(for_rates);
+        let rows = if for_rates { samples } else { replicas.with_markers(samples) };
+        for (place, pair) in (merged.rows.len() + 1..).zip(rows.windows(2)).filter(|_| for_rates) {
+            merged.handovers.extend(replicas.handover(place, pair[0], pair[1]));
         }
         merged.counts.push(rows.len() as i64);
         merged.rows.extend(rows.iter().map(|&row| row as i64));
@@ -51,20 +54,27 @@ impl Replicas<'_> {
         rows.filter(|&row| !is_stale(self.values[row]))
     }
 
-    fn samples(&self) -> Vec<usize> {
+    fn samples(&self, for_rates: bool) -> Vec<usize> {
         let mut kept: Vec<usize> = self.samples_in(self.each[0].clone()).collect();
         for replica in &self.each[1..] {
             let (earlier, mut next) = (kept.len(), 0);
             for row in self.samples_in(replica.clone()) {
-                // While both are up, the other's scrape is at most half an interval away.
-                let (time_ns, radius_ns) = (self.times_ns[row], self.interval_ns(replica, row) / 4 * 3);
-                while next < earlier && self.times_ns[kept[next]] < time_ns - radius_ns {
+                let (time_ns, interval_ns) = (self.times_ns[row], self.interval_ns(replica, row));
+                while next < earlier && self.times_ns[kept[next]] < time_ns {
                     next += 1;
                 }
-                while next > 0 && self.times_ns[kept[next - 1]] >= time_ns - radius_ns {
-                    next -= 1;
-                }
-                if next == earlier || self.times_ns[kept[next]] > time_ns + radius_ns {
+                let distance_ns = |place: usize| {
+                    kept[..earlier]
+                        .get(place)
+                        .map_or(2 * REACH_NS, |&other| (self.times_ns[other] - time_ns).abs())
+                };
+                let (before_ns, after_ns) = (distance_ns(next.wrapping_sub(1)), distance_ns(next));
+                // While both are up, the other's scrape is at most half an interval away.
+                let is_in_gap = match for_rates {
+                    true => after_ns > 0 && before_ns + after_ns > interval_ns / 2 * 3,
+                    false => before_ns.min(after_ns) > interval_ns / 4 * 3,
+                };
+                if is_in_gap {
                     kept.push(row);
                 }
             }
@@ -110,14 +120,15 @@ impl Replicas<'_> {
         kept
     }
 
-    /// For neighbouring rows of two replicas, if one replica's own samples around them show that the
-    /// difference cannot be a gain of the same counter.
-    fn correction(&self, before: usize, row: usize) -> Option<f64> {
-        if before + 1 == row && self.each.iter().all(|replica| replica.start != row) {
-            return None;
-        }
-        let [old, new] = [before, row].map(|row| self.each.iter().find(|replica| replica.contains(&row)));
-        let (old, new) = old.zip(new).filter(|(old, new)| old != new)?;
+    fn handover(&self, place: usize, before: usize, row: usize) -> Option<Handover> {
+        let old = self.each.iter().find(|replica| replica.contains(&before))?;
+        let new = self.each.iter().find(|replica| replica.contains(&row)).filter(|&new| new != old)?;
+        let share = (self.times_ns[row] - self.times_ns[before]) as f64 / self.interval_ns(new, row) as f64;
+        Some((place, share.min(1.0), self.correction(old, new, before, row).unwrap_or(f64::NAN)))
+    }
+
+    /// If one replica's own samples around the two rows show that they cannot be of the same counter.
+    fn correction(&self, old: &Range<usize>, new: &Range<usize>, before: usize, row: usize) -> Option<f64> {
         let (from_ns, to_ns) = (self.times_ns[before], self.times_ns[row]);
         let in_new =
             self.samples_in(new.start..self.after(new, from_ns)).next_back().map(|first| (first, row));

@@ -39,4 +39,6 @@ def run_agent(tmp_path):
 
 @pytest.fixture
 def run_observability(tmp_path):
-    return _runner(cached_venv("observability", ["python-observabilityclient>=1.1"]), tmp_path)
+    return _runner(
+        cached_venv("observability", ["python-observabilityclient>=1.1", "prometheus-api-client"]), tmp_path
+    )

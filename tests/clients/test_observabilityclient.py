@@ -62,3 +62,22 @@ def test_a_project_reads_the_series_that_a_service_labelled_with_it(run_observab
             "cpu": ["100", "2"],
             "own total": ["2"],
         }
+
+
+def test_watcher_finds_its_hosts(run_observability, tmp_path):
+    with Service(tmp_path) as service:
+        host, now_ms = {"job": "node", "instance": "c1:9100", "fqdn": "c1.example"}, int(1000 * time.time())
+        body = write_request(*(({"__name__": name, **host}, [(now_ms, 1)]) for name in ("up", "node_load1")))
+        service.ok("POST", "/prometheus/api/v1/write", body, "ann")
+        service.drain()
+        result = run_observability(
+            "python", READER.with_name("read_as_watcher.py"), f"127.0.0.1:{service.port}"
+        )
+        assert result.returncode == 0, result.stderr[-3000:]
+        assert json.loads(result.stdout) == {
+            "status": "success",
+            "hosts": ["c1.example"],
+            "names": ["node_load1", "up"],
+            "load": ["1"],
+            "connects": True,
+        }

@@ -107,7 +107,7 @@ def test_a_limit_cuts_the_reply_and_says_so(api, route):
 
 
 @pytest.mark.parametrize(
-    ("option", "value"), [("max_series", 2), ("max_points", 100), ("max_reply_points", 20)]
+    ("option", "value"), [("max_series", 2), ("max_samples", 100), ("max_reply_points", 20)]
 )
 def test_the_limits_of_other_queries_apply(tmp_path, option, value):
     api = Api(tmp_path, {"query": {option: value}})

@@ -26,6 +26,7 @@ def api(tmp_path):
 def write(api, user, *series):
     body = write_request(*((labels, [(1000 * T0, 1)]) for labels in series))
     api.ok("POST", "/prometheus/api/v1/write", body, user)
+    api.drain()
 
 
 def lists(reply):

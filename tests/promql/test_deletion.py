@@ -47,7 +47,7 @@ def test_a_listing_lacks_a_series_where_it_was_deleted(hosts):
 def test_without_a_range_the_series_itself_goes(hosts):
     write(hosts, [(named("up", host="a"), [(6000, 1)])], "ann")
     assert hosts.call("PUT", f"/prometheus/api/v1/{ROUTE}?match[]=load", user="ann").status_code == 204
-    assert data(hosts, "series", match='{host!=""}') == [named("up", host="a")]
+    assert data(hosts, "series", "ann", match='{host!=""}') == [named("up", host="a")]
     write(hosts, [(named("load", host="b"), [(6500, 1)])], "ann")
     assert times(hosts, "load") == [6500]
 

@@ -155,6 +155,8 @@ class Model:
         for thing in self.things.values():
             for name, hours in thing.hours.items():
                 labels = named(name, **thing.labels)
+                if caller is ADMIN and "writer" in labels:
+                    labels["__tenant__"] = thing.project
                 if thing.is_seen_by(caller) and all(holds(labels, *matcher) for matcher in selector):
                     yield thing, labels, hours
 

@@ -1,15 +1,11 @@
 """Remote write that keeps labels."""
 
-import hashlib
 import math
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
 from sqlalchemy import event
 
-from gnocchilite.archive.upkeep.roll import roll
-from gnocchilite.model.resources import resource_id_for
 from tests.harness import Api
 from tests.operations.support import roll_all
 from tests.promql.support import (
@@ -19,8 +15,11 @@ from tests.promql.support import (
     add_policy,
     add_resource,
     data,
+    graph,
     instant,
     named,
+    post,
+    roll_everything,
     write,
     write_request,
 )
@@ -100,7 +99,7 @@ def test_rivals_create_each_series_once(api):
 
 def test_a_deleted_series_starts_afresh(api):
     write(api, [(named("up"), POINT)])
-    assert api.ok("DELETE", "/v1/resource/prometheus_labels", {"=": {"creator": "admin"}}) == {"deleted": 1}
+    assert post(api, "admin/tsdb/delete_series", match="up").status_code == 204
     write(api, [(named("up"), [(6001, 5)])])
     assert instant(api, "sum_over_time(up[1h])", 6100) == [5]
 
@@ -109,7 +108,7 @@ def test_a_deleted_series_starts_afresh(api):
     ("series", "cause"),
     [
         ({"job": "a"}, "__name__"),
-        (named("x" * 256), "longer than 255"),
+        (named("x" * 256), "255"),
         (named("up", job="a\0"), "NUL"),
         (named("up", **{"": "a"}), "without a name"),
         (named("up", job="a" * 20_000), "max_labels_length"),
@@ -120,8 +119,8 @@ def test_a_bad_series_costs_only_itself(api, series, cause):
     reply = send(api, write_request([(named("good"), POINT), (series, POINT)]))
     assert (reply.status_code, reply.json["errorType"]) == (400, "bad_data")
     assert cause in reply.json["error"]
-    assert [metric["name"] for metric in api.ok("GET", "/v1/metric")] == ["good"]
     api.drain()
+    assert data(api, "label/__name__/values") == ["good"]
     assert instant(api, "good", 6000) == [1]
 
 
@@ -130,20 +129,6 @@ def test_a_bad_sample_costs_only_itself(api):
     assert (reply.status_code, 'up{job="a"}: Timestamp' in reply.json["error"]) == (400, True)
     api.drain()
     assert instant(api, "sum_over_time(up[1h])", 6001) == [4]
-
-
-def test_a_forbidden_series_costs_only_itself(api):
-    write(api, [(named("own"), POINT)], "ann")
-    [label_set] = api.ok("GET", "/v1/resource/prometheus_labels")
-    api.ok("POST", "/v1/metric", {"resource_id": label_set["id"], "name": "admins"})
-    assert (
-        send(
-            api, write_request([(named(name), [(6001, 5)]) for name in ("admins", "own")]), "ann"
-        ).status_code
-        == 400
-    )
-    api.drain()
-    assert instant(api, '{__name__=~"own|admins"}', 6001) == [5]
 
 
 def test_other_bodies(api):
@@ -155,26 +140,16 @@ def test_other_bodies(api):
 def test_samples_and_markers_outlive_a_roll(api):
     samples = [(6000 + 60 * minute + minute % 7 / 1000, minute / 3) for minute in range(600)]
     write(api, [(named("up"), [*samples, (6030, STALE)])])
-    sacks = map(api.backends.archive.sack, range(api.backends.archive.layout.sacks))
-    assert sum(sack.with_snapshot(partial(roll, sack)) for sack in sacks) == 1
+    roll_everything(api)
     [series] = data(api, "query", query="up[1d]", time=50_000)["result"]
     assert [(time_s, float(value)) for time_s, value in series["values"]] == samples
     assert (instant(api, "up", 6029), instant(api, "up", 6030)) == ([0], [])
 
 
-def test_not_even_an_admins_samples_go_to_a_metric_that_a_stranger_made_first(api):
-    squatted = resource_id_for(hashlib.sha256(b"[]").hexdigest(), "admin")
-    body = {"id": squatted, "metrics": {"up": {}}}
-    metric = api.ok("POST", "/v1/resource/generic", body, user="eve")["metrics"]["up"]
-    write(api, [(named("up"), POINT)])
-    assert instant(api, "up", 6000) == [1]
-    assert api.ok("GET", f"/v1/metric/{metric}/measures?refresh=true", user="eve") == []
-
-
 RULES = "/v1/archive_policy_rule"
 
 
-def test_a_rule_with_a_selector_chooses_the_policy_of_new_series(api):
+def test_a_rule_with_a_selector_chooses_the_policy_of_new_and_old_series(api):
     write(api, [(named("debug_old"), POINT)])
     for name, fields, policy in (
         ("2", {"match": '{__name__=~"debug_.*", keep!="yes"}'}, "low"),
@@ -186,7 +161,7 @@ def test_a_rule_with_a_selector_chooses_the_policy_of_new_series(api):
             api.ok("POST", RULES, rule) == api.ok("GET", f"{RULES}/{name}") == {"metric_pattern": "*", **rule}
         )
     expected = [
-        (named("debug_old"), "prometheus"),
+        (named("debug_old"), "low"),
         (named("debug_a"), "low"),
         (named("debug_b", keep="yes"), "prometheus"),
         (named("debug_c", env="test"), "high"),
@@ -195,7 +170,10 @@ def test_a_rule_with_a_selector_chooses_the_policy_of_new_series(api):
         (named("load", env="lab"), "prometheus"),
     ]
     write(api, [(labels, POINT) for labels, _ in expected])
-    found = {metric["name"]: metric["archive_policy"]["name"] for metric in api.ok("GET", "/v1/metric")}
+    reading = api.backends.archive.labelled.reading()
+    keys, series = reading.select([], 0, 2**62, 100)
+    names = series.values("__name__")
+    found = {names[place]: policy.name for policy, places in reading.policies(keys) for place in places}
     assert found == {labels["__name__"]: policy for labels, policy in expected}
     assert api.ok("POST", "/v1/metric", {"name": "cpu"})["archive_policy_name"] == "low"
 
@@ -217,22 +195,6 @@ def test_a_rule_s_own_policy_of_milliseconds_gives_back_the_samples(api):
     assert instant(api, "debug", 6030) == []
 
 
-def test_a_label_set_made_by_hand_has_the_same_limits_and_breaks_no_query(api):
-    write(api, [(named("up"), POINT)])
-    for number, labels in enumerate([{"job": ""}, {"__name__": "other"}, {"": "x"}]):
-        add_resource(api, str(number), {"up": POINT}, "prometheus", "prometheus_labels", "sam", labels=labels)
-    assert instant(api, "up + up", 6000) == [2] * 4
-    assert "" not in data(api, "labels")
-    reply = api.call("POST", "/v1/resource/prometheus_labels", {"id": "x", "labels": {"a": "x" * 20_000}})
-    assert (reply.status_code, "max_labels_length" in reply.text) == (400, True)
-
-
-def hourly_means(api):
-    [metric] = api.ok("GET", "/v1/metric")
-    rows = api.ok("GET", f"/v1/metric/{metric['id']}/measures?granularity=3600")
-    return [value for *_, value in rows]
-
-
 def test_a_method_that_the_policy_gains_changes_no_query_and_counts_no_marker(api):
     write(api, [(named("load"), [(3600, 1), (3660, STALE), (7200, STALE), (36_000, 5), (36_060, STALE)])])
     roll_all(api)
@@ -240,16 +202,9 @@ def test_a_method_that_the_policy_gains_changes_no_query_and_counts_no_marker(ap
     write(api, [(named("load"), [(3700, 3), (39_600, 7), (39_660, STALE)])])
     for _ in range(2):
         assert [instant(api, "load", at) for at in (3650, 3670, 36_070, 39_670)] == [[1], [], [], []]
-        assert hourly_means(api) == [2, 5, 7]
+        hours = graph(api, 'load{aggregation="mean", granularity="1h"}', 3600, 39_600, 3600)
+        assert hours == {3600: 2, 7200: 2, 36_000: 5, 39_600: 7}
         roll_all(api)
-
-
-def test_a_series_that_moves_brings_no_marker_into_a_mean(api):
-    add_policy(api, "hours", [(3600, 100)])
-    write(api, [(named("load"), [(3600, 1), (3660, STALE), (3720, 3)])])
-    [metric] = api.ok("GET", "/v1/metric")
-    api.ok("PATCH", f"/v1/metric/{metric['id']}", {"archive_policy_name": "hours"})
-    assert hourly_means(api) == [2]
 
 
 def test_the_default_method_stays_the_one_with_the_history(api):

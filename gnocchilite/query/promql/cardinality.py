@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from heapq import nsmallest
 from typing import Any
 
+import numpy as np
+
 from gnocchilite._core import LabelSets
 from gnocchilite.archive import LabelledReading
 from gnocchilite.indexer.metrics.breakdown import Breakdown
@@ -27,7 +29,7 @@ def census(
     if len(labels) <= MAX_SAMPLED:
         yield labels, len(labels)
     elif not splits:
-        yield labels, len(reading.indexed(matchers))
+        yield labels.take(np.arange(MAX_SAMPLED)), len(reading.indexed(matchers))
     else:
         label, values = splits[0], sorted(reading.label_values(splits[0], matchers, 0, MAX_TIME_NS))
         others, size = [each for each in matchers if each.label != label], -(-len(values) // 16)

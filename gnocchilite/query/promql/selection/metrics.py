@@ -63,7 +63,7 @@ class Metrics:
         is_listing: bool = False,
         limit: int | None = None,
     ) -> list[Alike]:
-        """No two metrics have the same labels."""
+        """No two metrics have the same labels. A `limit` counts one more than the reply will show."""
         matches = self._matching.find([each for each in matchers if not is_added_later(each.label)])
         twins = self.table.twins(matches)
         if on_id := on_label(matchers, METRIC_ID):
@@ -73,7 +73,7 @@ class Metrics:
         matches = self._in_period(matches, period, matchers, is_listing=is_listing)
         if limit and not any(is_added_later(each.label) for each in matchers):
             matches = matches.only(np.isin(matches.rows, distinct(matches.rows)[:limit]))
-        self._budget.allow_series(len(matches.rows))
+        self._budget.allow_series(min(len(matches.rows), limit - 1) if limit else len(matches.rows))
         self._budget.reserve(_LABELS_BYTES * len(matches.rows))
         matches = matches.only(np.lexsort((matches.sets, self.table.keys[matches.rows])))
         found, policy_ids = [], self.table.policy_ids[matches.rows]
@@ -85,7 +85,6 @@ class Metrics:
                 some, labels = some.only(rows), labels.take(rows)
             for choice in choices(policy, matchers) if len(labels) else ():
                 found.append(Alike(policy, choice, some, choice.named(labels)))
-        self._budget.allow_series(sum(len(alike.labels) for alike in found))
         return found
 
     def whole_metrics(self, matchers: Sequence[Matcher]) -> Ints:

@@ -5,7 +5,7 @@ import numpy as np
 from gnocchilite import _core
 from gnocchilite.query.promql.samples import Samples
 from gnocchilite.query.promql.selection.rows import take
-from gnocchilite.query.promql.selection.spans import TOTALS, Spans
+from gnocchilite.query.promql.selection.spans import CHANGES, COUNTERS, TOTALS, Spans
 from gnocchilite.series.points import Ints
 from gnocchilite.series.runs import floor_to, run_lengths, run_starts
 
@@ -14,13 +14,13 @@ MARGIN_NS = _core.REPLICA_REACH_NS  # so much more is read on each side, as it d
 
 def merge(samples: Samples, spans: Spans, places: Ints, function: str) -> tuple[Samples, Spans]:
     """A series for each place. The spans are those of `one_of_each`."""
-    is_counter = function in ("rate", "increase")
-    counts, rows, corrections = _core.merge_replicas(*samples[:3], places, is_counter)
+    counts, rows, handovers = _core.merge_replicas(*samples[:3], places, function in CHANGES)
     samples = take(samples, rows, counts)
-    if corrections:
-        lost, (corrected, amounts) = np.full(len(rows), np.nan), zip(*corrections, strict=True)
-        lost[list(corrected)] = amounts
-        samples = samples._replace(lost=lost)
+    if handovers:
+        weights, lost = np.ones(len(rows)), np.full(len(rows), np.nan)
+        at, shares, corrections = map(list, zip(*handovers, strict=True))
+        weights[at], lost[at] = shares, corrections
+        samples = samples._replace(weights=weights, lost=lost if function in COUNTERS else None)
     return samples, spans._replace(series=run_starts(places).searchsorted(spans.series))
 
 

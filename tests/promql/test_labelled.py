@@ -1,0 +1,192 @@
+"""Labelled series as a caller sees them: tenants, replicas, deltas and targets."""
+
+import random
+import time
+from contextlib import closing
+from itertools import accumulate
+
+import pytest
+
+from tests.api.resource_support import member
+from tests.harness import Api
+from tests.promql.support import (
+    API,
+    STALE,
+    add_resource,
+    data,
+    graph,
+    instant,
+    named,
+    post,
+    roll_everything,
+    write,
+)
+
+HOUR, DAY = 3600, 86_400
+START = 19_000 * DAY
+POINT = [(START, 1)]
+
+
+def tenants(api, query, user="admin"):
+    result = data(api, "query", user, query=query, time=START)["result"]
+    return {each["metric"].get("__tenant__"): float(each["value"][1]) for each in result}
+
+
+def test_only_another_tenant_s_series_shows_its_tenant(api):
+    for value, user in enumerate(("admin", "ann", "bob")):
+        write(api, [(named("up", Zone="a", job="node"), [(START, value)])], user)
+    assert tenants(api, "sum by (__tenant__) (up)") == {None: 0, "ann": 1, "bob": 2}
+    assert tenants(api, 'up{__tenant__=~"admin|bob"}') == {None: 0, "bob": 2}
+    assert tenants(api, 'up{__tenant__=""}') == {None: 0}
+    assert tenants(api, 'up{__tenant__!=""}') == {"ann": 1, "bob": 2}
+    assert tenants(api, 'up{__tenant__="ann"}', "ann") == {None: 1}
+    assert tenants(api, 'up{__tenant__="bob"}', "ann") == tenants(api, 'up{__tenant__!="ann"}', "ann") == {}
+    assert data(api, "series", "ann", match="up") == [named("up", Zone="a", job="node")]
+    assert data(api, "labels", "ann") == ["Zone", "__name__", "job"]
+    assert data(api, "label/__tenant__/values", "ann") == []
+    assert data(api, "label/__tenant__/values") == ["ann", "bob"]
+    assert "__tenant__" in data(api, "labels")
+
+
+def test_a_series_with_just_a_metric_s_labels_stays_apart_from_it(api):
+    add_resource(api, "host", {"load": [(START, 1)]})
+    write(api, [(data(api, "series", match="load")[0], [(START, 2)])])
+    assert tenants(api, "load") == {None: 1, "admin": 2}
+
+
+def test_a_project_cannot_delete_what_a_service_assigned_to_it(tmp_path):
+    service, ann = member("agent", "ops", "service"), member("ann", "p")
+    with closing(Api(tmp_path, {"promql": {"project_label": "project"}})) as api:
+        write(api, [(named("billed", project="p"), POINT)], service)
+        write(api, [(named("own"), POINT)], ann)
+        for caller, name, status in ((ann, "billed", 403), (service, "own", 403), (ann, "own", 204)):
+            assert post(api, "admin/tsdb/delete_series", caller, match=name).status_code == status
+        assert data(api, "label/__name__/values", ann) == ["billed"]
+        assert post(api, "admin/tsdb/delete_series", service, match="billed").status_code == 204
+
+
+@pytest.mark.parametrize("replicas", ["", "ab"])
+def test_a_limit_truncates_a_list_of_more_series_than_a_query_may_have(tmp_path, replicas):
+    with closing(Api(tmp_path, {"query": {"max_series": 8}})) as api:
+        for replica in replicas or [""]:
+            write(api, [(named("up", pod=str(n), __replica__=replica), POINT) for n in range(30)])
+        add_resource(api, "host", {f"load{n}": POINT for n in range(30)})
+        for selector in ("up", '{__name__=~"load.*"}'):
+            assert "max_series" in post(api, "series", match=selector).json["error"]
+            reply = post(api, "series", match=selector, limit=8).json
+            assert (len(reply["data"]), reply["warnings"]) == (8, ["results truncated due to limit"])
+
+
+def scrapes(offset, down, stop=HOUR, level=0):
+    """Of a counter that gains 10 a second."""
+    times = (at for at in range(offset, stop, 15) if not any(at in each for each in down))
+    return [(START + at, level + 10.0 * at) for at in times]
+
+
+def pair(api, first, second):
+    write(api, [(named("hits", prometheus_replica=name), own) for name, own in (("a", first), ("b", second))])
+
+
+@pytest.mark.parametrize("level", [0, 10**6, -(10**6)])
+def test_replicas_are_one_series_without_gap_or_spike(api, level):
+    pair(
+        api, scrapes(2, [range(600, 1500)], level=10**7), scrapes(9, [range(2100, 3000)], level=10**7 + level)
+    )
+    steps = range(START + 300, START + HOUR + 1, 20)
+    drawn = graph(api, "rate(hits[2m])", steps[0], steps[-1], steps.step)
+    assert drawn == pytest.approx(dict.fromkeys(steps, 10), rel=1e-6)
+    assert [instant(api, "rate(hits[2m])", at) for at in steps] == [[value] for value in drawn.values()]
+    assert instant(api, "count_over_time(hits[1h])", START + HOUR) == [pytest.approx(240, abs=2)]
+    assert data(api, "series", match="hits") == [named("hits")]
+    assert instant(api, "count_over_time(hits[1h])", START + HOUR, dedup="false") == [180, 180]
+    assert instant(api, 'count_over_time(hits{prometheus_replica="b"}[1h])', START + HOUR) == [180]
+
+
+def test_a_pair_ends_only_when_both_have_marked_it_stale(api):
+    pair(api, [*scrapes(2, [], 600), (START + 602, STALE)], [*scrapes(9, [], 900), (START + 909, STALE)])
+    assert list(graph(api, "hits", START + 590, START + 1200, 1)) == list(range(START + 590, START + 909))
+
+
+def test_replicas_are_one_series_in_summaries_too(api):
+    end = START + 4 * DAY
+    first = scrapes(2, [range(5 * HOUR + 600, 9 * HOUR + 900), range(20 * HOUR + 2400, 21 * HOUR)], 4 * DAY)
+    pair(api, first, scrapes(9, [range(20 * HOUR, 20 * HOUR + 1800), range(DAY, 4 * DAY)], 4 * DAY))
+    roll_everything(api)
+    hours = range(START + HOUR, end + 1, HOUR)
+    for raw_timespan in ("400 days", "1 day"):
+        api.ok("PATCH", "/v1/archive_policy/prometheus", {"raw_timespan": raw_timespan})
+        for query, value in (("rate(hits[1h])", 10), ("count_over_time(hits[1h])", 240)):
+            drawn = graph(api, query, hours[0], hours[-1], HOUR)
+            assert drawn == pytest.approx(dict.fromkeys(hours, value), rel=0.01)
+    # Each replica missed a part of this hour, and none has the samples any more.
+    assert "warnings" in post(api, "query", query="rate(hits[1h])", time=START + 21 * HOUR).json
+    assert "warnings" not in post(api, "query", query="rate(hits[12h])", time=START + 12 * HOUR).json
+
+
+def send_otlp(api, name, kind, points, temporality=1):
+    """`points` has the fields of each by its time."""
+    listed = [{"timeUnixNano": str(at * 10**9), **fields} for at, fields in points.items()]
+    body = {"aggregationTemporality": temporality, "dataPoints": listed}
+    metric = {"name": name, kind: body | {"isMonotonic": True} if kind == "sum" else body}
+    api.ok("POST", f"{API}/otlp/v1/metrics", {"resourceMetrics": [{"scopeMetrics": [{"metrics": [metric]}]}]})
+    api.drain()
+
+
+def test_deltas_read_back_as_totals_since_their_beginning(api):
+    rng, times = random.Random(0), range(START, START + 5 * DAY, 240)
+    deltas = {at: rng.randrange(9) for at in times}
+    totals = dict(zip(times, accumulate(deltas.values()), strict=True))
+    for some in (times[700:], times[:900]):
+        send_otlp(api, "orders", "sum", {at: {"asInt": deltas[at]} for at in some})
+    roll_everything(api)
+    assert data(api, "series", match="orders_total") == [named("orders_total")]
+    assert data(api, "labels") == ["__name__"]
+    assert graph(api, "orders_total", times[0], times[-1], 240) == totals
+    for raw_timespan in ("400 days", "1 day"):
+        api.ok("PATCH", "/v1/archive_policy/prometheus", {"raw_timespan": raw_timespan})
+        for at in (times[-1], times[-16], times[-200]):
+            reply = post(api, "query", query="orders_total", time=at, stats="all").json
+            assert (reply["data"]["result"][0]["value"][1], reply.get("warnings")) == (str(totals[at]), None)
+            assert reply["data"]["stats"]["samples"]["totalQueryableSamples"] < len(times) / 5
+
+
+def test_deltas_of_histograms_add_up_too(api):
+    point = {"count": "3", "sum": 9, "scale": 0, "positive": {"offset": 1, "bucketCounts": ["3"]}}
+    send_otlp(api, "wait", "exponentialHistogram", dict.fromkeys(range(START, START + 3 * DAY, 1200), point))
+    roll_everything(api)
+    assert instant(api, "histogram_count(wait)", START + 2 * DAY) == [3 * (2 * 72 + 1)]
+    days = graph(api, "histogram_count(increase(wait[1d]))", START + DAY, START + 2 * DAY, DAY)
+    assert list(days.values()) == pytest.approx([3 * 72] * 2)
+
+
+def test_a_long_graph_of_histograms_reads_their_samples(api):
+    times = range(START, START + 3 * DAY + 1, 1200)
+    points = {
+        at: {"count": n, "scale": 0, "positive": {"bucketCounts": [n]}} for n, at in enumerate(times, 1)
+    }
+    send_otlp(api, "wait", "exponentialHistogram", points, temporality=2)
+    roll_everything(api)
+    days = graph(api, "histogram_count(increase(wait[1d]))", START + DAY, START + 3 * DAY, DAY)
+    assert list(days.values()) == pytest.approx([72] * 3)
+
+
+def test_targets_are_the_series_up_of_now(api):
+    now = int(time.time()) - 10
+    for instance, job, points in (
+        ("a:9100", "node", [(now - 15, 0), (now, 1)]),
+        ("b:9104", "sql", [(now, 0)]),
+        ("removed", "node", [(now - 15, 1), (now, STALE)]),
+        ("old", "node", [(now - 600, 1)]),
+    ):
+        write(
+            api, [(named("up", instance=instance, job=job, __replica__=each), points) for each in "12"], "ann"
+        )
+
+    def targets(query="", user="ann"):
+        found = api.ok("GET", f"{API}/targets?{query}", user=user)["data"]["activeTargets"]
+        return [(each["labels"], each["health"]) for each in found]
+
+    node, sql = ({"instance": "a:9100", "job": "node"}, "up"), ({"instance": "b:9104", "job": "sql"}, "down")
+    assert targets() == targets("state=active") == [node, sql]
+    assert targets("scrapePool=sql") == [sql]
+    assert targets("state=dropped") == targets(user="eve") == []

@@ -181,9 +181,12 @@ class Follower:
         self._position: Position | None = None
         self._lock = threading.Lock()
 
-    def catch_up(self) -> Position:
-        """Apply all that was committed before this call. Returns a mark for `since`."""
-        newest = self._feed.newest()
+    def catch_up(self, newest: Position | None = None) -> Position:
+        """Apply all that was committed before this call. Returns a mark for `since`.
+
+        A request that has just read the feed's `newest` entry passes it, which spares a statement.
+        """
+        newest = newest or self._feed.newest()
         if newest == self._position:
             return newest
         with self._lock:

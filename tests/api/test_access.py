@@ -168,6 +168,9 @@ CASES = {
     },
     f"GET {PROM}/rules": Case(LOGGED_IN),
     f"GET {PROM}/status/buildinfo": Case(LOGGED_IN),
+    f"GET {PROM}/status/runtimeinfo": Case(LOGGED_IN),
+    "GET /prometheus": Case(LOGGED_IN),
+    f"GET {PROM}/targets": Case(LOGGED_IN),
     f"GET {PROM}/status/tsdb": Case(READERS, shows="load"),
     f"POST {PROM}/write": Case(LOGGED_IN, SAMPLE),
 }
@@ -177,7 +180,7 @@ def scopes_of(operation):
     """The tokens with which those whom a route admits may call it."""
     method, path = operation.split()
     if CASES[operation].admitted == PUBLIC or re.search(
-        "whoami| /ui|/rules|buildinfo|exemplars|^GET /influxdb/query", operation
+        "whoami| /ui|/rules|buildinfo|runtimeinfo|/prometheus$|exemplars|^GET /influxdb/query", operation
     ):
         return {"read", "write"}  # nothing of anyone's is there
     if "/token" in path:

@@ -166,4 +166,4 @@ def test_the_index_does_not_grow_with_the_square_of_the_revisions(tmp_path, monk
         path, index = server(api, "restless", range(40)), MetricIndex(api.backends.indexer, 2**30)
         for hour in range(1, 40):
             move(api, path, f"project-{hour}", hour)
-            assert len(index.view().table.label_sets) <= 4 * (hour + 1)
+            assert len(index.view(api.backends.indexer.changes.newest()).table.label_sets) <= 4 * (hour + 1)

@@ -9,8 +9,9 @@ from gnocchilite import _core
 from gnocchilite.archive.labelled.deletion import check_range, delete
 from gnocchilite.archive.labelled.expiry import Expiry
 from gnocchilite.archive.labelled.reading import Reading
-from gnocchilite.archive.labelled.retention import CurrentRetention, Retention
+from gnocchilite.archive.labelled.retention import CurrentRetention
 from gnocchilite.archive.sack import Sack, Stores
+from gnocchilite.indexer.changes import Position
 from gnocchilite.model.errors import Damaged, Unavailable
 from gnocchilite.series.points import MAX_TIME_NS, Ints
 
@@ -20,12 +21,17 @@ class LabelledArchive:
         self, stores: Stores, sack: Callable[[int], Sack], drain: Callable[[Collection[int]], None]
     ) -> None:
         self._stores, self._sack, self.drain = stores, sack, drain
-        self.retention: Callable[[], Retention] = CurrentRetention(stores.indexer)
+        self.retention = CurrentRetention(stores.indexer)
         self._expiries: dict[int, Expiry] = {}
 
-    def reading(self, check_time: Callable[[], None] = lambda: None) -> Reading:
-        """For one request. `check_time` is called before each read from storage, and raises to stop it."""
-        return Reading(self._stores, self._sack, self.retention, check_time)
+    def reading(
+        self, check_time: Callable[[], None] = lambda: None, newest: Position | None = None
+    ) -> Reading:
+        """For one request. `check_time` is called before each read from storage, and raises to stop it.
+
+        `newest` is as for `Follower.catch_up`.
+        """
+        return Reading(self._stores, self._sack, partial(self.retention, newest), check_time)
 
     def refresh(self) -> None:
         """Return once all that is queued is readable."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from gnocchilite import _core
 from gnocchilite.indexer import Indexer
-from gnocchilite.indexer.changes import LABELLED, POLICIES, RULES, Changes, Follower
+from gnocchilite.indexer.changes import LABELLED, POLICIES, RULES, Changes, Follower, Position
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.labelled import NAME, POLICY_SETTING, SAMPLES_POLICY
 from gnocchilite.model.matchers import parse_selector
@@ -77,11 +77,11 @@ class CurrentRetention:
     def __init__(self, indexer: Indexer) -> None:
         self._indexer, self._follower = indexer, Follower(indexer.changes, self._apply)
 
-    def __call__(self) -> Retention:
+    def __call__(self, newest: Position | None = None) -> Retention:
         """With all that was committed before this call. It is another object after any change that
         concerns labelled series.
         """
-        self._follower.catch_up()
+        self._follower.catch_up(newest)
         return self._retention
 
     def _apply(self, changes: Changes) -> None:

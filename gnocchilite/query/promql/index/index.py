@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gnocchilite import memory
 from gnocchilite.indexer import Indexer
-from gnocchilite.indexer.changes import POLICIES, TYPES, Changes, Follower
+from gnocchilite.indexer.changes import POLICIES, TYPES, Changes, Follower, Position
 from gnocchilite.model.errors import Unavailable
 from gnocchilite.model.matchers import Matcher
 from gnocchilite.model.policies import ArchivePolicy
@@ -29,7 +29,7 @@ class View(NamedTuple):
 
 
 class MetricIndex:
-    """Safe to share between threads. Each call sees all that was committed before it."""
+    """Safe to share between threads. Each call sees all changes up to the feed's `newest` entry."""
 
     def __init__(self, indexer: Indexer, max_bytes: int) -> None:
         self._indexer, self._max_bytes = indexer, max_bytes
@@ -38,13 +38,13 @@ class MetricIndex:
         self._view: View | None = None
         self._full_until_s = 0.0
 
-    def may_match(self, matchers: Sequence[Matcher]) -> bool:
+    def may_match(self, matchers: Sequence[Matcher], newest: Position) -> bool:
         """False if no metric has a name that they accept. It does not load the index, nor wait for it."""
-        return self._names.may_match(matchers)
+        return self._names.may_match(matchers, newest)
 
-    def view(self) -> View:
+    def view(self, newest: Position) -> View:
         with nullcontext() if self._loader else memory.waiting():  # so that a long wait holds up no ingest
-            self._follower.catch_up()
+            self._follower.catch_up(newest)
         assert self._view is not None
         return self._view
 

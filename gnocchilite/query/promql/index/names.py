@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gnocchilite.indexer import Indexer
-from gnocchilite.indexer.changes import Changes, Follower
+from gnocchilite.indexer.changes import Changes, Follower, Position
 from gnocchilite.model.labelled import NAME
 from gnocchilite.model.matchers import Matcher, accept, on_label
 from gnocchilite.query.promql.index.naming import series_name
@@ -19,8 +19,8 @@ class Names:
         self._bulk, self._follower = indexer.bulk, Follower(indexer.changes, self._apply)
         self._names: set[str] = set()
 
-    def may_match(self, matchers: Sequence[Matcher]) -> bool:
-        self._follower.catch_up()
+    def may_match(self, matchers: Sequence[Matcher], newest: Position) -> bool:
+        self._follower.catch_up(newest)
         if not (names := self._names):
             return False
         matchers = on_label(matchers, NAME)

@@ -40,17 +40,18 @@ class StoredSeries:
     ) -> None:
         self._backends, self._index, self._viewer, self._budget = backends, index, viewer, budget
         self._max_tries, self._with_history = parameters.options.max_candidates, with_history
-        reading = backends.archive.labelled.reading(budget.check_time)
+        self._newest = backends.indexer.changes.newest()
+        reading = backends.archive.labelled.reading(budget.check_time, self._newest)
         self.labelled = Labelled(reading, viewer, parameters.replica_labels(), budget)
         self.estimates = Estimates()
 
     def metrics(self, matchers: Matchers) -> Metrics | None:
         """None if the selector can match none of Gnocchi's metrics."""
-        return self._metrics if self._index.may_match(matchers) else None
+        return self._metrics if self._index.may_match(matchers, self._newest) else None
 
     @cached_property
     def _metrics(self) -> Metrics:
-        view, with_history = self._index.view(), self._with_history
+        view, with_history = self._index.view(self._newest), self._with_history
         matching = Matching(view, self._viewer, self._budget, self._max_tries, with_history=with_history)
         return Metrics(self._backends, matching, self._budget)
 

@@ -40,7 +40,7 @@ def values(rows):
     return {stamp: value for stamp, _, value in rows}
 
 
-@pytest.mark.parametrize("zone", map(ZoneInfo, ZONES), ids=ZONES)
+@pytest.mark.parametrize("zone", list(map(ZoneInfo, ZONES)), ids=ZONES)
 @pytest.mark.parametrize("width", FIRST_DAYS)
 def test_buckets_follow_the_calendar_through_a_year(zone, width):
     moments = [ORIGIN + timedelta(minutes=205 * n) for n in range(2600)]

@@ -211,6 +211,7 @@ class Page:
 # Labelled series
 
 _Keys: TypeAlias = _Ints  # a row for each series, which begins with the two words of its key
+_Places: TypeAlias = _Ints  # a row for each series: its key's low word, and its samples' first and last hour
 _Extent: TypeAlias = Sequence[int]  # the top 63 bits of the first and last key; the first and last time
 _Totals: TypeAlias = tuple[int, int, _Extent]  # a part's series, rows and extent
 _Sink: TypeAlias = Callable[[bytes, bytes, _Totals], None]  # takes a part's pages and its directory
@@ -235,6 +236,8 @@ class Sender:
     """Who writes. One who `may_assign` writes for the tenant that `__tenant__` or `project_label` names.
 
     A label in `reserved` gets the prefix `exported_` unless it has the value given there.
+    `drop_rules` has a number that other rules do not, then each rule's matchers and the labels that it drops.
+    A rule without labels drops the series.
     """
 
     def __new__(
@@ -245,6 +248,7 @@ class Sender:
         reserved: Sequence[tuple[str, str]],
         max_labels: int,
         max_characters: int,
+        drop_rules: tuple[int, Sequence[tuple[Sequence[Matcher], Sequence[str]]]],
     ) -> Sender: ...
 
 @final
@@ -253,9 +257,10 @@ class Announced:
 
     def __new__(cls, max_bytes: int) -> Announced: ...
     def clear(self) -> None: ...
-    def resolve(self, decoded: Decoded, sender: Sender) -> Resolved: ...
-    def confirm(self, write: Resolved, now_hour: int) -> None:
-        """Call it once the batches are queued. `now_hour` counts hours from any start."""
+    def resolve(self, decoded: Decoded, sender: Sender, tick: int) -> Resolved:
+        """A series whose labels a rule shortens is announced again in each tick, of some five minutes."""
+    def confirm(self, write: Resolved) -> None:
+        """Call it once the batches are queued."""
 
 @final
 class Resolved:
@@ -269,10 +274,13 @@ class Resolved:
         """Those that have an earlier sample."""
     def labels(self, runs: _Ints) -> LabelSets:
         """As they are stored, with `__tenant__`."""
+    def announcements(self) -> list[tuple[str, _Ints, _Places]]:
+        """For each tenant, the runs whose labels must be sent."""
+    def shortened(self) -> list[tuple[int, int, int]]:
+        """Those of them that a rule shortens, each with the low word of its key, after and before."""
     @property
-    def announcement_count(self) -> int: ...
-    def announcements(self) -> tuple[_Ints, _Keys, LabelSets, _Ints, _Ints]:
-        """The runs whose labels must be sent, and the start and stop of their samples' hours."""
+    def dropped(self) -> list[int]:
+        """After `batches`: for each rule, the samples that it has dropped or shortened the labels of."""
     def batches(
         self, sacks: int, from_ns: _Ints | None
     ) -> tuple[list[_Batch], list[tuple[int, int, int, int]]]:
@@ -280,6 +288,18 @@ class Resolved:
 
         It also lists each run of which samples were left out, with their number and first and last time.
         """
+
+@final
+class Tally:
+    """A tenant's series. Each holds a place from its first sample's hour until 24 hours after its last."""
+
+    def __new__(cls) -> Tally: ...
+    def count(self, hour: int) -> int: ...
+    def add(self, places: _Places, now_hour: int) -> None:
+        """A sample in the future counts as one of `now_hour`."""
+    def admit(self, places: _Places, room: int, now_hour: int) -> tuple[_Mask, _Mask]:
+        """Adds those that hold a place, or with which no hour passes `room`. Returns the new and refused."""
+    def forget(self, before_hour: int) -> None: ...
 
 @final
 class Arrivals:
@@ -348,6 +368,8 @@ class Reader:
     def losses(self) -> list[tuple[str, _Extent]]: ...
     def series(self, selection: _Selection, enough: int, with_labels: bool) -> tuple[_Keys, LabelSets]:
         """In the order of their keys. It stops soon after it has `enough`."""
+    def places(self, selection: _Selection) -> _Places:
+        """The index's entries, with or without rows. A series may have several."""
     def label_names(self, selection: _Selection) -> set[str]: ...
     def label_values(self, selection: _Selection, label: str) -> set[str]: ...
     def labels_of(self, index: Sequence[Run], wanted: Wanted) -> LabelSets:

@@ -20,7 +20,7 @@ class Figures(TypedDict):
 
 
 _lock = threading.Lock()
-_measures = {"accepted": 0, "refused": 0, "rejected": 0}
+_measures = {"accepted": 0, "refused": 0, "rejected": 0, "dropped": 0}
 _replies: defaultdict[int, int] = defaultdict(int)
 _latency: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0] * (len(LATENCY_BOUNDS_S) + 2))
 _timings: dict[str, defaultdict[str, list[float]]] = {
@@ -28,7 +28,7 @@ _timings: dict[str, defaultdict[str, list[float]]] = {
 }
 
 
-def count_measures(outcome: Literal["accepted", "refused", "rejected"], measures: int) -> None:
+def count_measures(outcome: Literal["accepted", "refused", "rejected", "dropped"], measures: int) -> None:
     with _lock:
         _measures[outcome] += measures
 

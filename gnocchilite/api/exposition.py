@@ -72,11 +72,11 @@ def _sacks(sacks: Mapping[int, SackHealth]) -> Iterator[Metric]:
 
 def _quotas(usage: list[Usage]) -> Metric:
     family = GaugeMetricFamily(
-        f"{_PREFIX}quota_used_ratio", "A tenant's metrics over its quota.", labels=["tenant"]
+        f"{_PREFIX}quota_used_ratio", "The share of its quota that a tenant uses.", labels=["tenant"]
     )
     for each in usage:
-        if each.quota:
-            family.add_metric([each.tenant], each.metrics / each.quota)
+        if each.quota.most:
+            family.add_metric([each.quota.tenant], each.total / each.quota.most)
     return family
 
 
@@ -93,6 +93,7 @@ def _measures(by_process: ByProcess) -> Iterator[Metric]:
         ("accepted", "Measures that were queued."),
         ("refused", "Measures turned away by a full backlog or an outage, or skipped or refused in a batch."),
         ("rejected", "Measures that were late, skipped or refused inside a batch: see /v1/rejected."),
+        ("dropped", "Samples that a drop rule has discarded, or taken a label from."),
     ):
         family = _counter(f"measures_{outcome}", about)
         for process, figures in by_process.items():

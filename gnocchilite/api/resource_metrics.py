@@ -31,9 +31,9 @@ def resolve_metrics(
     return resolved
 
 
-def within_quota(context: Context, metrics: MetricsByName) -> AbstractContextManager[None]:
-    """For the block that gives a resource what `resolve_metrics` returned."""
-    creators = [each.creator for each in metrics.values() if isinstance(each, NewMetric)]
+def within_quota(context: Context, metrics: MetricsByName, *new: NewResource) -> AbstractContextManager[None]:
+    """For the block that gives a resource, which may be `new`, what `resolve_metrics` returned."""
+    creators = [each.creator for each in (*new, *metrics.values()) if not isinstance(each, str)]
     return context.quotas.making(creators[0], len(creators)) if creators else nullcontext()
 
 

@@ -6,7 +6,7 @@ from gnocchilite.archive.format.objects import SET_ASIDE_FOLDER
 from gnocchilite.archive.labelled.migration import Former, Migration
 from gnocchilite.archive.labelled.reading import Found
 from gnocchilite.archive.labelled.reading import Reading as LabelledReading
-from gnocchilite.archive.labelled.retention import Retention
+from gnocchilite.archive.labelled.retention import GRACE_PREFIX, Retention
 from gnocchilite.archive.migrate import convert_policies, keep_measures
 from gnocchilite.archive.placement import MARKER_FOLDER, Home, Paused, markers_in, read_home, write_home
 from gnocchilite.archive.read.scan import Selection
@@ -22,6 +22,7 @@ from gnocchilite.archive.write.lateness import surely_taken_from
 from gnocchilite.archive.write.passes import Outcome
 
 __all__ = [
+    "GRACE_PREFIX",
     "JUDGEMENT_HOLDS_NS",
     "MARKER_FOLDER",
     "SET_ASIDE_FOLDER",

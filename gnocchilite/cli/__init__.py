@@ -17,6 +17,7 @@ from gnocchilite import __version__
 from gnocchilite.allocator import keep_freed_memory
 from gnocchilite.cli import (
     backup,
+    drop,
     erase,
     import_gnocchi,
     maintenance,
@@ -44,6 +45,7 @@ COMMANDS = (
     maintenance.status,
     token.token,
     quota.quota,
+    drop.drop,
     query_limits.query_limits,
     top.top,
     maintenance.check,

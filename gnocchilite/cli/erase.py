@@ -32,6 +32,8 @@ def erase(args: argparse.Namespace, config: Config) -> int:
         counts = {
             "resources, with their history": held.resources,
             "metrics, with all their measures": held.metrics,
+            "labelled series, with all their samples": eraser.count_series(),
+            "descriptions of names and databases": held.descriptions,
             "old revisions of resources that are someone else's now": held.old_revisions,
             "tokens": held.tokens,
             "records of rejected measures": held.rejections,
@@ -44,8 +46,14 @@ def erase(args: argparse.Namespace, config: Config) -> int:
                 print("Nothing was erased. Answer yes, or give --yes, to go ahead.")
                 return 1
         else:
-            say(f"The indexer has nothing of {tenant.kind} {tenant.name}. Clearing away what is deleted.")
+            say(f"Nothing is on record for {tenant.kind} {tenant.name}. Clearing away what is deleted.")
         eraser.run()
+        doubts = eraser.doubts()
+    if doubts:
+        print(f"All that is on record for {tenant.kind} {tenant.name} is erased, but more may be left:")
+        print(*(f"  {doubt}" for doubt in doubts), sep="\n")
+        print("Look at those series, and remove any that belong to it with delete_series.")
+        return 1
     print(f"Nothing of {tenant.kind} {tenant.name} is left.")
     return 0
 

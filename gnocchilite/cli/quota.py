@@ -10,7 +10,11 @@ from gnocchilite.model.errors import Invalid
 
 @command(
     argument("tenant", nargs="?", help="a user's name, or a project's id with Keystone"),
-    argument("metrics", nargs="?", help="the most that it may have, 0 for no limit, or `default`"),
+    argument(
+        "most",
+        nargs="?",
+        help="what it may have in all, 0 for no limit, or `default`",
+    ),
 )
 def quota(args: argparse.Namespace, config: Config) -> int:
     """Show how much of their quotas tenants use, or give one a quota of its own.
@@ -21,12 +25,16 @@ def quota(args: argparse.Namespace, config: Config) -> int:
 
     with contextlib.closing(checked_backends(config)) as backends:
         quotas = Quotas(backends)
-        if args.metrics is not None:
-            quotas.set(args.tenant, _parse(args.metrics))
-        usages = quotas.usage() if args.tenant is None else [quotas.usage_of(args.tenant)]
-    for tenant, metrics, most, is_own in usages:
+        if args.most is not None:
+            quotas.set(args.tenant, _parse(args.most))
+        usages = quotas.usage() if args.tenant is None else [quotas.usage_of(quotas.of(args.tenant))]
+    for usage in usages:
+        tenant, most, is_own = usage.quota
         limit = f"a quota of {most:,}" if most else "no quota"
-        print(f"{tenant}: {metrics:,} metrics, {limit}{'' if is_own else ' (the default)'}")
+        print(
+            f"{tenant}: {usage.total:,} used ({usage.series:,} labelled series, {usage.metrics:,} metrics, "
+            f"{usage.resources:,} resources), {limit}{'' if is_own else ' (the default)'}"
+        )
     if not usages:
         print("No quota is in use.")
     return 0
@@ -36,5 +44,5 @@ def _parse(text: str) -> int | None:
     if text == "default":
         return None
     if not (text.isdecimal() and len(text) < 16):
-        raise Invalid(f"A quota is a whole number of metrics, 0 for no limit, or `default`, not {text!r}")
+        raise Invalid(f"A quota is a whole number, 0 for no limit, or `default`, not {text!r}")
     return int(text)

@@ -27,8 +27,8 @@ class WriteOptions(Section):
     )
     max_metrics_per_tenant: int = option(
         0,
-        "Most metrics that a user, or with Keystone a project, may have made. 0 means no limit. "
-        "`gnocchilite quota` sets it for one tenant.",
+        "Most metrics, resources and labelled series of one day that a user, or with Keystone a project, "
+        "may have in all. 0 means no limit. `gnocchilite quota` sets it for one tenant.",
         minimum=0,
     )
     write_cache_size: int = option(

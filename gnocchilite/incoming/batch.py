@@ -63,6 +63,10 @@ def is_labelled(payload: bytes) -> bool:
     return payload[:3] == b"GLS"
 
 
+def is_of_metrics(payload: bytes) -> bool:
+    return payload[:3] == _MAGIC
+
+
 def split_into_batches(measures: Measures, sacks: int) -> dict[int, Batch]:
     """One batch for each sack that gets a measure."""
     return with_tokens(split_measures(measures, sacks))

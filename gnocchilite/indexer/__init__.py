@@ -9,6 +9,7 @@ from gnocchilite.config import Config
 from gnocchilite.config.drivers import IndexerOptions
 from gnocchilite.indexer.catalog import Catalog
 from gnocchilite.indexer.changes import ChangeFeed, NotingDatabase
+from gnocchilite.indexer.claims import Claims
 from gnocchilite.indexer.coordination.members import Members
 from gnocchilite.indexer.coordination.sacks import Sacks
 from gnocchilite.indexer.coordination.settings import Settings
@@ -56,6 +57,7 @@ class Indexer:
         self.corrections = Corrections(database)
         self.names = Names(self.resources, self.settings)
         self.metrics = Metrics(database)
+        self.claims = Claims(database)
         self.feeders = Feeders(database)
         self.rejections = Rejections(database, self.metrics)
         self.catalog = Catalog(database)

@@ -9,7 +9,7 @@ import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -22,13 +22,15 @@ from gnocchilite.indexer.sql.dialects import to_json
 from gnocchilite.indexer.sql.schema import changes
 
 POLICIES, RULES, TYPES = "policies", "rules", "types"
-LABELLED = "labelled"  # entries have left the index of labelled series, or they have another default policy
+# Entries have left the index of labelled series, or their default policy, quotas or drop rules have changed.
+LABELLED = "labelled"
 
 _PENDING = "changes"
 _KEPT_ENTRIES = 100_000
 _ENTRIES_PER_TRIM = 256
 _ENTRIES_PER_READ = 500
 _MAX_NAMED = 300_000  # keys and ids in an entry or a reading; more stand for everything
+_MAX_ADMISSIONS = 10_000  # in a reading; the index has the older ones by then
 
 NEWEST = select(changes.c.number, changes.c.token).order_by(changes.c.number.desc()).suffix_with("LIMIT 1")
 _FROM = select(changes).where(changes.c.number >= bindparam("first")).order_by(changes.c.number)
@@ -54,6 +56,8 @@ class Changes(msgspec.Struct, omit_defaults=True):
     resource_ids: set[str] = set()  # changed or deleted
     made: list[tuple[int, int]] = []  # the first key and the length of each run of new metrics
     counts: dict[str, int] = {}  # by creator: metrics made, less those deleted
+    resource_counts: dict[str, int] = {}  # likewise
+    admitted: list[tuple[str, bytes]] = []  # a tenant, and labelled series that have taken room in its quota
     topics: set[str] = set()  # which of the small tables changed
 
     def made_keys(self) -> list[int]:
@@ -63,15 +67,16 @@ class Changes(msgspec.Struct, omit_defaults=True):
         keys = sorted(creators_by_key)
         starts = [at for at, key in enumerate(keys) if not at or key != keys[at - 1] + 1]
         self.made += [(keys[start], stop - start) for start, stop in pairwise([*starts, len(keys)])]
-        self._count(Counter(creators_by_key.values()))
+        _count(self.counts, Counter(creators_by_key.values()))
 
     def add_deleted(self, creators_by_key: Mapping[int, str]) -> None:
         self.keys.update(creators_by_key)
-        self._count({creator: -count for creator, count in Counter(creators_by_key.values()).items()})
+        _count(self.counts, Counter(creators_by_key.values()), -1)
 
-    def _count(self, by_creator: Mapping[str, int]) -> None:
-        for creator, count in by_creator.items():
-            self.counts[creator] = self.counts.get(creator, 0) + count
+    def count_resources(self, made_by: Iterable[str] = (), deleted_of: Iterable[str] = ()) -> None:
+        """Each is given by its creator."""
+        _count(self.resource_counts, Counter(made_by))
+        _count(self.resource_counts, Counter(deleted_of), -1)
 
     def _merge(self, later: "Changes") -> None:
         self.everything |= later.everything
@@ -79,10 +84,18 @@ class Changes(msgspec.Struct, omit_defaults=True):
         self.resource_ids |= later.resource_ids
         self.made += later.made
         self.topics |= later.topics
-        self._count(later.counts)
+        _count(self.counts, later.counts)
+        _count(self.resource_counts, later.resource_counts)
+        self.admitted += later.admitted
+        del self.admitted[:-_MAX_ADMISSIONS]
 
     def _is_too_much(self) -> bool:
         return self.everything or len(self.keys) + len(self.resource_ids) + len(self.made) > _MAX_NAMED
+
+
+def _count(counts: dict[str, int], more: Mapping[str, int], sign: int = 1) -> None:
+    for creator, count in more.items():
+        counts[creator] = counts.get(creator, 0) + sign * count
 
 
 def noted(connection: Connection) -> Changes:

@@ -34,6 +34,7 @@ from gnocchilite.indexer.sql.schema import (
 )
 from gnocchilite.indexer.tokens import revoke_where
 from gnocchilite.model.errors import Unavailable
+from gnocchilite.model.metrics import tenant_of
 
 _RESOURCES_PER_TRANSACTION = 500
 _FORMER = resources.alias("former")  # of a detached metric, as it is now
@@ -43,6 +44,11 @@ _FORMER = resources.alias("former")  # of a detached metric, as it is now
 class Tenant:
     kind: Literal["project", "creator"]
     name: str
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a tenant of its own. With Keystone a creator is only one user of a project."""
+        return self.kind == "project" or tenant_of(self.name) == self.name
 
     def made(self, creator: ColumnElement[str]) -> Condition:
         return (AfterColon(creator) if self.kind == "project" else creator) == self.name
@@ -65,6 +71,7 @@ class Holdings(NamedTuple):
     old_revisions: int  # of resources that have gone to someone else
     tokens: int
     rejections: int
+    descriptions: int
 
 
 class Erasure:
@@ -78,16 +85,28 @@ class Erasure:
             select(history.c.revision).join(resources).where(tenant.owns(history), NotTrue(is_its_resource))
         )
         self._tenant = tenant
+        self._is_description = tenant.made(catalog.c.creator) | (catalog.c.tenant == tenant.name)
         self._is_token = tenant.made(tokens.c.creator)
         is_rejected = tenant.made(rejections.c.creator) | is_its_metric
         if tenant.kind == "project":
             is_rejected |= rejections.c.project_id == tenant.name
+        # An operator's agent names it in a label, and the refusal of a quota in its cause.
+        is_rejected |= rejections.c.series.contains(f"={to_json(tenant.name)}", autoescape=True)
+        is_rejected |= rejections.c.cause.startswith(f"{tenant.name} would pass", autoescape=True)
         rejected = rejections.outerjoin(metrics, rejections.c.metric_key == metrics.c.metric_key)
         self._rejections = select(rejections.c.id).select_from(_with_owners(rejected)).where(is_rejected)
 
     def holdings(self) -> Holdings:
         its_tokens = select(tokens.c.id).where(self._is_token)
-        selections = self._resources, self._metrics, self._old_revisions, its_tokens, self._rejections
+        described = select(catalog.c.name).where(self._is_description)
+        selections = (
+            self._resources,
+            self._metrics,
+            self._old_revisions,
+            its_tokens,
+            self._rejections,
+            described,
+        )
         counts = (select(func.count()).select_from(each.subquery()) for each in selections)
         return Holdings._make(self._scalars(count)[0] for count in counts)
 
@@ -100,7 +119,7 @@ class Erasure:
         database.transact(partial(revoke_where, condition=self._is_token))
         rejected = self._scalars(self._rejections)
         database.execute(rejections.delete().where(among(rejections.c.id, rejected)))
-        database.execute(catalog.delete().where(self._tenant.made(catalog.c.creator)))
+        database.execute(catalog.delete().where(self._is_description))
         database.in_batches(_delete_metrics, self.keys(), METRICS_PER_TRANSACTION)
         self._indexer.resources.delete_ids(self._scalars(self._resources))
         revisions = self._scalars(self._old_revisions)

@@ -27,7 +27,7 @@ from gnocchilite.series.runs import run_lengths, run_starts
 
 log = logging.getLogger(__name__)
 
-Kind: TypeAlias = Literal["late", "skipped", "refused"]
+Kind: TypeAlias = Literal["late", "skipped", "refused", "dropped"]
 # A series or line as it was sent, its first and last time if they are known, the count and the cause.
 Loss: TypeAlias = tuple[str, int | None, int | None, int, str]
 
@@ -91,7 +91,8 @@ class _Gathered:
             has_room = not row.creator or self._per_creator[row.creator] < _GATHERED_PER_CREATOR
             if len(self.rows) >= 2 * _GATHERED_IN_ALL:
                 row = row._replace(creator="", project_id=None)
-            if not has_room or len(self.rows) >= _GATHERED_IN_ALL:
+            # A flood of refused series must not cost the drop rules, which are few, their counts.
+            if not (has_room or row.kind == "dropped") or len(self.rows) >= _GATHERED_IN_ALL:
                 row = row._replace(metric_key=None, series="", cause=_TOO_MANY)
             self._per_creator[row.creator] += 1
         self.rows[row.subject] = row.after(self.rows.get(row.subject))
@@ -139,6 +140,15 @@ class Rejections:
         rows = self._database.fetch(statement.order_by(*_NEWEST_FIRST).limit(limit))
         return [Rejection(*row) for row in rows]
 
+    def totals(self, kind: Kind) -> dict[str, int]:
+        """The measures of all senders, by series."""
+        self.save()
+        statement = select(rejections.c.series, func.sum(rejections.c.measures)).group_by(rejections.c.series)
+        rows = self._database.fetch(
+            statement.where(rejections.c.kind == kind, rejections.c.seen_ns > _expiry_ns())
+        )
+        return {series: int(measures) for series, measures in rows}
+
     def save(self) -> None:
         """Write what is gathered. In an outage it is kept for the next save."""
         with self._saving:
@@ -174,8 +184,8 @@ class Rejections:
         with self._gathering:
             for row in rows:
                 self._gathered.add(row)
-                # What is skipped is no measure, and a stock Telegraf always sends some.
-                measures += 0 if row.kind == "skipped" else row.measures
+                # What is skipped is no measure, and a stock Telegraf always sends some. Drops are meant.
+                measures += 0 if row.kind in ("skipped", "dropped") else row.measures
         return measures
 
     def _with_creators(self, rows: list[Rejection]) -> Iterable[Rejection]:
@@ -213,8 +223,9 @@ def _merge(connection: Connection, by_id: dict[int, Rejection]) -> None:
 
 
 def _trim(connection: Connection, creators: set[str]) -> None:
-    """A flood pushes out its own creator's rows first."""
-    creator, newest_first = rejections.c.creator, select(rejections.c.id).order_by(*_NEWEST_FIRST)
+    """A flood pushes out its own creator's rows first, and the drop rules' counts last."""
+    creator = rejections.c.creator
+    newest_first = select(rejections.c.id).order_by(rejections.c.kind != "dropped", *_NEWEST_FIRST)
     crowded = select(creator).where(among(creator, creators)).group_by(creator)
     names = connection.scalars(crowded.having(func.count() > KEPT_PER_CREATOR)).all()
     surpluses = [newest_first.where(creator == name).offset(KEPT_PER_CREATOR) for name in names]

@@ -1,7 +1,7 @@
 """Find, authorise and create a request's metrics, in a fixed number of statements."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -80,10 +80,10 @@ class Finder:
         for _ in range(_ATTEMPTS):
             if self.missing:
                 with self._quotas.holding(self._caller.creator) as usage:
-                    if not usage.has_room_for(len(self.missing)):
+                    if not usage.has_room_for(2 * len(self.missing)):
                         self._find(self.missing)  # a rival may have used the room on these very metrics
                     new_resources, new_metrics = self._plan()
-                    self._keep_within(usage, new_metrics)
+                    self._keep_within(usage, new_resources, new_metrics)
                     if all_or_nothing:
                         self.raise_refusal()
                     self._store(new_resources, new_metrics)
@@ -194,14 +194,19 @@ class Finder:
                 )
         return planned
 
-    def _keep_within(self, usage: Usage, planned: dict[int, Metric]) -> None:
+    def _keep_within(self, usage: Usage, new_resources: Collection[str], planned: dict[int, Metric]) -> None:
         """Refuse the last ones."""
-        if not usage.has_room_for(len(planned)):
-            addresses = dict.fromkeys((each.resource_id, each.name) for each in planned.values())
-            beyond = set(list(addresses)[max(0, usage.quota - usage.metrics) :])
-            over = [at for at, each in planned.items() if (each.resource_id, each.name) in beyond]
-            self._refuse(over, usage.refusal())
-            for at in over:
+        if usage.has_room_for(len(planned) + len(new_resources)):
+            return
+        made, refusal = set[object](), usage.quota.refusal()
+        for at, each in list(planned.items()):
+            needed: set[object] = {(each.resource_id, each.name)}
+            if each.resource_id in new_resources:
+                needed.add(each.resource_id)
+            if needed <= made or usage.has_room_for(len(made) + len(needed - made)):
+                made |= needed
+            else:
+                self._refuse([at], refusal)
                 del planned[at]
 
     def _check_extension(self, resource: Resource) -> None:

@@ -1,62 +1,91 @@
 """Take labelled series to the sacks. A new one costs no SQL, as its labels travel with its samples."""
 
 import contextlib
+import secrets
 import time
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from gnocchilite import _core, memory
+from gnocchilite import _core, memory, telemetry
 from gnocchilite.archive import Retention
 from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import RemoteWriteOptions, WriteOptions
 from gnocchilite.incoming.base import Batch
 from gnocchilite.incoming.batch import with_tokens
+from gnocchilite.indexer.claims import LAPSES_AFTER_S, RENEWED_EVERY_S
 from gnocchilite.ingest.decode.columns import END_NS, Refusal
+from gnocchilite.ingest.drops import DropRule, DropRules
+from gnocchilite.ingest.quotas import Allotment, Quotas
 from gnocchilite.ingest.sink import Sink
 from gnocchilite.model.access import AccessRules, Caller, creator_fields
 from gnocchilite.model.errors import Conflict, Error, Invalid, Misconfigured, NotFound
 from gnocchilite.model.labelled import SAMPLES_POLICY
 from gnocchilite.model.metrics import tenant_of
-from gnocchilite.model.time import format_timestamp
-from gnocchilite.series.points import Ints
+from gnocchilite.model.time import HOUR_NS, format_timestamp
+from gnocchilite.series.points import MAX_TIME_NS, Ints
 
 _KNOWN_CALLERS = 4096
 _LISTED_SERIES = 500  # a reply counts all that was refused, and names this many
 _OUTSIDE = Invalid("Timestamp must be after Epoch (1970) and before the year 2200: check its unit")
+_MERGED = Invalid(
+    "Without the label that a drop rule takes, it would be merged with another series, which keeps that "
+    f"place until it has been silent for up to {LAPSES_AFTER_S // 60} minutes"
+)
+
+
+class TooOld(Invalid):
+    """Its series no longer keeps the samples of that time."""
+
+
+class _Terms(NamedTuple):
+    """What the operator has set. All of it is read again when the retention is, and so costs no request."""
+
+    retention: Retention
+    quotas: Allotment
+    drop_rules: list[DropRule]
+    sender: Callable[[Caller], _core.Sender]
 
 
 class LabelledWriter:
     """One for a process. Safe to share between threads."""
 
-    def __init__(self, backends: Backends, access: AccessRules, sink: Sink) -> None:
-        self._backends, self._access, self._sink = backends, access, sink
+    def __init__(self, backends: Backends, access: AccessRules, sink: Sink, quotas: Quotas) -> None:
+        self._backends, self._access, self._sink, self._quotas = backends, access, sink, quotas
         self._options = backends.config.get(RemoteWriteOptions)
         self._announced = _core.Announced(backends.config.get(WriteOptions).write_cache_size * memory.MIB)
-        self._announced_under: Retention | None = None
+        self._terms: _Terms | None = None
         self._has_recorded_policy, self._restarts = False, 0
-        self._sender = lru_cache(_KNOWN_CALLERS)(self._authorised)
+        self._authorise = lru_cache(_KNOWN_CALLERS)(self._enforce)
 
     def write(self, caller: Caller, decoded: _core.Decoded) -> list[Refusal]:
-        """Store what can be stored, and return the rest."""
-        sender = self._sender(caller)
+        """Store what can be stored and is not dropped, and return the rest."""
+        self._authorise(caller)
         if not len(decoded):
             return []
         # A queue that restarts may lose the batch that had the labels on which later ones count.
         if (restarts := self._backends.incoming.restarts()) != self._restarts:
             self._announced.clear()
             self._restarts = restarts
-        refusals = self._write(self._announced, sender, decoded)
+        refusals = self._write(self._announced, caller, decoded)
         if self._backends.incoming.restarts() != restarts:
-            self._write(_core.Announced(0), sender, decoded)
+            self._write(_core.Announced(0), caller, decoded)
         return refusals
 
-    def _write(
-        self, announced: _core.Announced, sender: _core.Sender, decoded: _core.Decoded
-    ) -> list[Refusal]:
-        retention = self._current_retention()
-        write = announced.resolve(decoded, sender)
-        from_ns = self._takes_from(write, len(decoded), retention)
+    def _write(self, announced: _core.Announced, caller: Caller, decoded: _core.Decoded) -> list[Refusal]:
+        terms = self._current_terms()
+        tick = int(time.monotonic()) // RENEWED_EVERY_S
+        write = announced.resolve(decoded, terms.sender(caller), tick)
+        from_ns = self._takes_from(write, len(decoded), terms.retention)
+        errors = self._merging(caller, decoded, write) if terms.drop_rules else {}
+        if terms.quotas.bounds_any:
+            errors |= self._over_quota(write, terms.quotas, from_ns, list(errors))
+        if errors:
+            from_ns = np.zeros(len(decoded), np.int64) if from_ns is None else from_ns
+            from_ns[list(errors)] = MAX_TIME_NS
         left_out: list[tuple[int, int, int, int]] = []
 
         def split(sacks: int) -> dict[int, Batch]:
@@ -64,41 +93,56 @@ class LabelledWriter:
             return with_tokens(batches)
 
         self._sink.append(split, decoded.sample_count)
-        announced.confirm(write, int(time.monotonic()) // 3600)
-        return _refusals(decoded, left_out, dict(write.refused()), from_ns) if left_out else []
+        announced.confirm(write)
+        if terms.drop_rules:
+            self._count_dropped(caller, terms.drop_rules, write.dropped)
+        if not left_out:
+            return []
+        errors |= {run: Invalid(cause) for run, cause in write.refused()}
+        return _refusals(decoded, left_out, errors, from_ns)
 
-    def _authorised(self, caller: Caller) -> _core.Sender:
+    def _enforce(self, caller: Caller) -> None:
         """Access rules do not change while a process runs."""
-        options, own = (
-            self._options,
-            {**creator_fields(caller.creator), "resource.project_id": caller.project_id},
-        )
+        own = {**creator_fields(caller.creator), "resource.project_id": caller.project_id}
         for rule in ("post measures", "create metric"):
             self._access.enforce(caller, rule, own)
-        may_assign = self._access.allows(caller, "admin_or_service")
-        # An admin's sum by one of these labels must not count a series that merely claims it.
-        reserved = {"creator": caller.creator}
-        if caller.project_id:
-            reserved |= dict.fromkeys(filter(None, ("project_id", options.project_label)), caller.project_id)
+
+    def _sender(self, drop_rules: list[DropRule], number: int, caller: Caller) -> _core.Sender:
+        options, may_assign = self._options, self._access.allows(caller, "admin_or_service")
         return _core.Sender(
             tenant_of(caller.creator),
             may_assign,
             options.project_label,
-            [] if may_assign else sorted(reserved.items()),
+            [] if may_assign else sorted(self._reserved(caller).items()),
             options.max_labels,
             options.max_labels_length,
+            (number, [(rule.compiled, rule.labels) for rule in drop_rules]),
         )
 
-    def _current_retention(self) -> Retention:
-        """Whatever changes it may also have taken series out of the index."""
+    def _reserved(self, caller: Caller) -> dict[str, str]:
+        """The labels that say whose a series is, with the caller's own values.
+
+        An admin's sum by one of them must not count a series that merely claims it. Without Keystone anyone
+        may put a resource in any project, so `project_id` is then a label like any other.
+        """
+        labels = [self._options.project_label]
+        if caller.project_id or not self._access.allows(caller, "set project"):
+            labels.append("project_id")
+        return dict.fromkeys(filter(None, labels), tenant_of(caller.creator)) | {"creator": caller.creator}
+
+    def _current_terms(self) -> _Terms:
+        """Whatever changes them may also have taken series out of the index."""
         current = self._backends.archive.labelled.retention
         if not self._has_recorded_policy or (retention := current()).default_name is None:
             self._record_policy(current())
             retention = current()
-        if retention is not self._announced_under:
+        if (terms := self._terms) is None or retention is not terms.retention:
+            rules = DropRules(self._backends.indexer).all()
+            sender = lru_cache(_KNOWN_CALLERS)(partial(self._sender, rules, secrets.randbits(64)))
+            terms = _Terms(retention, self._quotas.allotment(), rules, sender)
             self._announced.clear()
-            self._announced_under = retention
-        return retention
+            self._terms = terms
+        return terms
 
     def _record_policy(self, retention: Retention) -> None:
         """Workers and other APIs go by the indexer, whatever their own configuration says."""
@@ -125,36 +169,73 @@ class LabelledWriter:
         from_ns[runs] = archive.labelled.reading().takes_from(keys, write.earliest_ns)
         return from_ns
 
+    def _merging(self, caller: Caller, decoded: _core.Decoded, write: _core.Resolved) -> dict[int, Error]:
+        """The runs that a dropped label has made the same as another series."""
+        if not (shortened := write.shortened()):
+            return {}
+        indexer, origins = self._backends.indexer, defaultdict[int, set[int]](set)
+        for _, key, origin in shortened:
+            origins[key].add(origin)
+        holders = indexer.claims.claim(origins)
+        successors = {key: run for run, key, origin in shortened if holders[key] == (origin, True)}
+        cause = "Without the label that a drop rule takes, it continues a series that another has written"
+        indexer.rejections.add(
+            caller, "skipped", [(decoded.text(run), None, None, 0, cause) for run in successors.values()]
+        )
+        return {run: _MERGED for run, key, origin in shortened if holders[key].origin != origin}
+
+    def _over_quota(
+        self, write: _core.Resolved, quotas: Allotment, from_ns: Ints | None, refused: list[int]
+    ) -> dict[int, Error]:
+        """Only announcements can need room, and of those not the ones that are refused already."""
+        errors: dict[int, Error] = {}
+        for tenant, runs, places in write.announcements():
+            if (quota := quotas.of(tenant)).most:
+                if from_ns is not None:
+                    places[:, 1] = np.maximum(places[:, 1], from_ns[runs] // HOUR_NS)
+                if (asks := (places[:, 1] <= places[:, 2]) & ~np.isin(runs, refused)).any():
+                    over = runs[asks][self._quotas.admit(quota, places[asks])]
+                    errors |= dict.fromkeys(over.tolist(), quota.refusal())
+        return errors
+
+    def _count_dropped(self, caller: Caller, rules: list[DropRule], counts: list[int]) -> None:
+        telemetry.count_measures("dropped", sum(counts))
+        losses = [
+            (rule.subject, None, None, count, rule.cause)
+            for rule, count in zip(rules, counts, strict=True)
+            if count
+        ]
+        self._backends.indexer.rejections.add(caller, "dropped", losses)
+
 
 def _refusals(
     decoded: _core.Decoded,
     left_out: list[tuple[int, int, int, int]],
-    causes: dict[int, str],
+    errors: dict[int, Error],
     from_ns: Ints | None,
 ) -> list[Refusal]:
-    """One for each series, and past `_LISTED_SERIES` one for all the others."""
-    spellings, by_series = decoded.spellings(), dict[bytes, Refusal]()
+    """One for each series, and past `_LISTED_SERIES` one for all the others of each kind."""
+    spellings, by_series = decoded.spellings(), dict[object, Refusal]()
     for run, count, first_ns, last_ns in left_out:
-        is_listed = spellings[run] in by_series or len(by_series) < _LISTED_SERIES
-        # OTLP's reply must tell its data points from `target_info`, which is of no stream.
-        spelling = spellings[run] if is_listed else bytes([decoded.stream(run) is None])
         span: tuple[int | None, int | None] = (
             (first_ns, last_ns) if first_ns >= 0 and last_ns < END_NS else (None, None)
         )
+        error = errors.get(run) or (_OUTSIDE if span[0] is None else None)
+        is_listed = spellings[run] in by_series or len(by_series) < _LISTED_SERIES
+        # OTLP's reply must tell its data points from `target_info`, which is of no stream.
+        spelling = spellings[run] if is_listed else (decoded.stream(run) is None, type(error))
         if known := by_series.get(spelling):
             times_ns = [each for each in (known.first_ns, known.last_ns, *span) if each is not None]
             span = min(times_ns, default=None), max(times_ns, default=None)
             by_series[spelling] = Refusal(known.series, *span, known.measures + count, known.error, known.run)
         else:
-            error = Invalid(causes[run]) if run in causes else _of_time(span[0], from_ns, run)
+            error = error or _too_old(0 if from_ns is None else int(from_ns[run]))
             by_series[spelling] = Refusal(decoded.text(run) if is_listed else "", *span, count, error, run)
     return list(by_series.values())
 
 
-def _of_time(first_ns: int | None, from_ns: Ints | None, run: int) -> Error:
-    if first_ns is None or from_ns is None:
-        return _OUTSIDE
-    return Invalid(
-        f"samples from before {format_timestamp(int(from_ns[run]))} are too old, as the series no longer "
+def _too_old(from_ns: int) -> TooOld:
+    return TooOld(
+        f"samples from before {format_timestamp(from_ns)} are too old, as the series no longer "
         "keeps its samples of that time. Lengthen its archive policy's raw_timespan before you send them"
     )

@@ -1,4 +1,4 @@
-"""How many metrics each tenant may have."""
+"""How many metrics, resources and labelled series each tenant may have."""
 
 import contextlib
 import threading
@@ -9,81 +9,121 @@ from weakref import WeakValueDictionary
 from gnocchilite import memory
 from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import WriteOptions
+from gnocchilite.indexer.changes import LABELLED
+from gnocchilite.ingest.live_series import LiveSeries
 from gnocchilite.model.errors import OverQuota
 from gnocchilite.model.metrics import tenant_of
 from gnocchilite.model.text import MAX_NAME_LENGTH, check_text, shown
+from gnocchilite.series.points import Ints, Mask
 
 _PREFIX = "quota:"  # of the setting that holds a tenant's own quota
 
 
-class Usage(NamedTuple):
+class Quota(NamedTuple):
     tenant: str
-    metrics: int
-    quota: int  # 0 is no limit
+    most: int  # 0 is no limit
     is_own: bool  # and not the default
-
-    def has_room_for(self, metrics: int) -> bool:
-        return not self.quota or self.metrics + metrics <= self.quota
 
     def refusal(self) -> OverQuota:
         source = "set by `gnocchilite quota`" if self.is_own else "[api] max_metrics_per_tenant"
-        return OverQuota(f"{shown(self.tenant)} would pass its quota of {self.quota} metrics ({source})")
+        return OverQuota(
+            f"{shown(self.tenant)} would pass its quota of {self.most} ({source}), which bounds "
+            "its metrics, its resources and one day's labelled series together"
+        )
+
+
+class Allotment(NamedTuple):
+    """Every tenant's quota at one moment."""
+
+    default: int
+    own: dict[str, int]
+
+    @property
+    def bounds_any(self) -> bool:
+        return bool(self.default or self.own)
+
+    def of(self, tenant: str) -> Quota:
+        return Quota(tenant, self.own.get(tenant, self.default), tenant in self.own)
+
+
+class Usage(NamedTuple):
+    quota: Quota
+    metrics: int = 0
+    resources: int = 0
+    series: int = 0  # labelled ones, of the last day
+
+    @property
+    def total(self) -> int:
+        return self.metrics + self.resources + self.series
+
+    def has_room_for(self, more: int) -> bool:
+        return not (self.quota.most and more) or self.total + more <= self.quota.most
 
 
 class Quotas:
-    """Within a process, a tenant that has a quota makes metrics in one request at a time."""
+    """Within a process, a tenant that has a quota takes room in one request at a time."""
 
     def __init__(self, backends: Backends) -> None:
         self._settings, self._census = backends.indexer.settings, backends.indexer.census
         self._default = backends.config.get(WriteOptions).max_metrics_per_tenant
+        self._live = LiveSeries(backends)
         self._making: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
         self._lock = threading.Lock()
 
-    def set(self, tenant: str, quota: int | None) -> None:
+    def set(self, tenant: str, most: int | None) -> None:
         """None returns the tenant to the default."""
         check_text("the tenant's name", tenant, MAX_NAME_LENGTH - len(_PREFIX))
-        if quota is None:
-            self._settings.delete(_PREFIX + tenant)
-        else:
-            self._settings.put(_PREFIX + tenant, quota)
+        self._settings.change(_PREFIX + tenant, most, LABELLED)
 
-    def usage_of(self, tenant: str) -> Usage:
-        return Usage(tenant, self._census.of_tenant(tenant), *self._quota_of(tenant))
+    def allotment(self) -> Allotment:
+        """It holds until the change feed has the topic `LABELLED`."""
+        return Allotment(self._default, self._settings.by_suffix(_PREFIX))
+
+    def of(self, tenant: str) -> Quota:
+        own = self._settings.get(_PREFIX + tenant)
+        return Quota(tenant, self._default if own is None else own, own is not None)
+
+    def usage_of(self, quota: Quota) -> Usage:
+        return Usage(quota, *self._census.of_tenant(quota.tenant), self._live.count(quota.tenant))
 
     def usage(self) -> list[Usage]:
-        """Of each tenant that has a quota of its own, or metrics under the default one."""
-        own = self._settings.by_suffix(_PREFIX)
-        counts = self._census.by_tenant() if own or self._default else {}
-        tenants = sorted({*own, *(counts if self._default else ())})
-        return [
-            Usage(each, counts.get(each, 0), own.get(each, self._default), each in own) for each in tenants
-        ]
+        """Of each tenant that has a quota of its own, or anything under the default one."""
+        allotment = self.allotment()
+        others = self._census.tenants() | self._live.tenants() if self._default else set()
+        usages = (self.usage_of(allotment.of(tenant)) for tenant in sorted({*allotment.own, *others}))
+        return [each for each in usages if each.total or each.quota.is_own]
 
     @contextlib.contextmanager
     def holding(self, creator: str) -> Iterator[Usage]:
-        """For a block that makes metrics. Those of a tenant without a quota are not counted."""
-        tenant = tenant_of(creator)
-        quota, is_own = self._quota_of(tenant)
-        if not quota:
-            yield Usage(tenant, 0, quota, is_own)
+        """For a block that makes metrics or resources. A tenant without a quota is not counted."""
+        quota = self.of(tenant_of(creator))
+        if not quota.most:
+            yield Usage(quota)
             return
+        with self._alone(quota.tenant):
+            yield self.usage_of(quota)
+
+    @contextlib.contextmanager
+    def making(self, creator: str, count: int) -> Iterator[None]:
+        """For a block that makes this many metrics and resources, or else none."""
+        with self.holding(creator) as usage:
+            if not usage.has_room_for(count):
+                raise usage.quota.refusal()
+            yield
+
+    def admit(self, quota: Quota, places: Ints) -> Mask:
+        """Of labelled series that are about to be announced, those for which there is no room."""
+        with self._alone(quota.tenant):
+            room = quota.most - sum(self._census.of_tenant(quota.tenant))
+            return self._live.admit(quota.tenant, places, max(room, 0))
+
+    @contextlib.contextmanager
+    def _alone(self, tenant: str) -> Iterator[None]:
         with self._lock:
             making = self._making.setdefault(tenant, threading.Semaphore())
         with memory.waiting():
             making.acquire()
         try:
-            yield Usage(tenant, self._census.of_tenant(tenant), quota, is_own)
+            yield
         finally:
             making.release()
-
-    @contextlib.contextmanager
-    def making(self, creator: str, metrics: int) -> Iterator[None]:
-        """For a block that makes this many metrics, or else none."""
-        with self.holding(creator) as usage:
-            if not usage.has_room_for(metrics):
-                raise usage.refusal()
-            yield
-
-    def _quota_of(self, tenant: str) -> tuple[int, bool]:
-        own = self._settings.get(_PREFIX + tenant)
-        return (self._default, False) if own is None else (own, True)

@@ -17,7 +17,7 @@ from gnocchilite.ingest.decode.columns import END_NS, Columns, Refusal, as_refus
 from gnocchilite.ingest.decode.json_measures import metric_text, named_metrics, sent_ids
 from gnocchilite.ingest.describer import Describer
 from gnocchilite.ingest.finder import Finder, NamedMetric, create_type, find_by_ids
-from gnocchilite.ingest.labelled import LabelledWriter
+from gnocchilite.ingest.labelled import LabelledWriter, TooOld
 from gnocchilite.ingest.lateness import Lateness
 from gnocchilite.ingest.quotas import Quotas
 from gnocchilite.ingest.receipts import Receipt, count_measures
@@ -44,7 +44,7 @@ class Writer:
         options = backends.config.get(WriteOptions)
         self._indexer, self._access = backends.indexer, access
         self._sink, self.quotas = Sink(backends), Quotas(backends)
-        self._labelled = LabelledWriter(backends, access, self._sink)
+        self._labelled = LabelledWriter(backends, access, self._sink, self.quotas)
         self._archive, self._lateness = backends.archive, Lateness(backends)
         self._finder = partial(Finder, backends.indexer, access, self.quotas)
         self._cache = WriteCache(backends.indexer.changes, options.write_cache_size * memory.MIB)
@@ -90,7 +90,10 @@ class Writer:
         if len(decoded) > self.max_metrics:
             require_few_runs(len(set(decoded.spellings())), self.max_metrics)
         refusals = self._labelled.write(caller, decoded)
-        self.report(caller, "refused", refusals)
+        self.report(caller, "refused", [each for each in refusals if not isinstance(each.error, TooOld)])
+        if late := [each for each in refusals if isinstance(each.error, TooOld)]:
+            self.report(caller, "late", late)
+            self._indexer.sacks.count_late(0, count_measures(late))
         return refusals
 
     def by_source(
@@ -127,7 +130,7 @@ class Writer:
     def report(self, caller: Caller, kind: Kind, refusals: Sequence[Refusal]) -> None:
         """For /v1/rejected. What `labelled` and `by_source` return is there already."""
         if refusals:
-            if kind == "refused":
+            if kind in ("refused", "late"):
                 telemetry.count_measures("refused", count_measures(refusals))
             self._indexer.rejections.add(caller, kind, [(*each[:4], each.cause) for each in refusals])
 

@@ -141,6 +141,21 @@ class ArchivePolicy:
             or not set(self.stored_granularities_ns) <= set(old.stored_granularities_ns)
         )
 
+    def keeps_all_of(self, old: "ArchivePolicy") -> bool:
+        """Whether it keeps everything that `old` does, as buckets or as the samples that give them."""
+
+        def keeps_buckets(step_ns: int) -> bool:
+            is_own = step_ns in self.stored_granularities_ns
+            if is_own and self.kept_ns(step_ns) < old.kept_ns(step_ns):
+                return False
+            return (is_own and self.methods >= old.methods) or self.raw_timespan_ns >= old.kept_ns(step_ns)
+
+        return (
+            self.expire_by_clock <= old.expire_by_clock
+            and self.raw_timespan_ns >= old.raw_timespan_ns
+            and all(map(keeps_buckets, old.stored_granularities_ns))
+        )
+
     def has_summaries(self, granularity_ns: int) -> bool:
         """They are of use where buckets outlive the measures, or spare a long graph reading many."""
         if self.fitted_shape:

@@ -6,7 +6,6 @@ from itertools import pairwise
 
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.fields import Field
-from gnocchilite.model.matchers import parse_selector
 from gnocchilite.model.policies import (
     MAX_SPAN_NS,
     MAX_SPAN_YEARS,
@@ -15,10 +14,10 @@ from gnocchilite.model.policies import (
     Definition,
     PolicyRule,
 )
+from gnocchilite.model.rule_selectors import MAX_SELECTOR_LENGTH, rule_matchers
 from gnocchilite.model.text import NOT_VALID, shown
 from gnocchilite.model.time import MILLISECOND_NS, SECOND_NS
 
-MAX_SELECTOR_LENGTH = 4096
 MAX_DEFINITIONS = 32
 MAX_TIMESPAN_YEARS = 292  # what int64 nanoseconds hold
 _SETTINGS = ("back_window", "aggregation_methods", "expire_by_clock", "raw_timespan")
@@ -94,7 +93,7 @@ def parse_rule(document: object) -> PolicyRule:
         fields["name"].path_segment(),
         fields["metric_pattern"].text(),
         fields["archive_policy_name"].text(),
-        _selector(fields["match"]) if "match" in fields else None,
+        _selector(fields["match"], fields["metric_pattern"].text()) if "match" in fields else None,
     )
 
 
@@ -102,10 +101,10 @@ def parse_rule_name(document: object) -> str:
     return Field(document).members(("name",))["name"].path_segment()
 
 
-def _selector(field: Field) -> str:
+def _selector(field: Field, name_pattern: str) -> str:
     text = field.text(max_length=MAX_SELECTOR_LENGTH)
     try:
-        parse_selector(text)
+        rule_matchers(text, name_pattern)
     except Invalid as error:
         raise field.wrong(NOT_VALID, why=str(error)) from None
     return text

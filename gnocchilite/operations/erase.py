@@ -2,35 +2,65 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from gnocchilite.archive import SET_ASIDE_FOLDER, Inspector, is_backup_running
+from gnocchilite.archive import SET_ASIDE_FOLDER, Inspector, Loss, is_backup_running
 from gnocchilite.backends import Backends
-from gnocchilite.incoming.batch import check_batch, decode_batches, split_into_batches
+from gnocchilite.config.ingest import RemoteWriteOptions
+from gnocchilite.incoming.batch import check_batch, decode_batches, is_of_metrics, split_into_batches
 from gnocchilite.indexer.erasure import Erasure, Holdings, Tenant
+from gnocchilite.ingest.drops import DropRules
 from gnocchilite.ingest.quotas import Quotas
 from gnocchilite.model.errors import Conflict, Damaged, Unavailable
+from gnocchilite.model.labelled import TENANT
+from gnocchilite.model.matchers import Matcher, parse_selector
+from gnocchilite.model.metrics import tenant_of
 from gnocchilite.operations.backup import archive_backlog
 from gnocchilite.operations.copying import paced
-from gnocchilite.series.points import Ints
+from gnocchilite.query.tenant_limits import NO_LIMITS, TenantLimits
+from gnocchilite.series.points import MAX_TIME_NS, Ints
 from gnocchilite.storage import Range
 
 _ATTEMPTS = 30  # at a sack whose upkeep keeps replacing the same objects
 
 
 class Eraser:
-    """Safe to interrupt: a deleted metric's tombstone tells the next run what is left to do."""
+    """Safe to interrupt: a deleted metric's tombstone tells the next run what is left to do, and a
+    labelled series leaves the index last.
+    """
 
     def __init__(self, backends: Backends, tenant: Tenant, say: Callable[[str], None]) -> None:
         self._archive, self._indexer, self._quotas = backends.archive, backends.indexer, Quotas(backends)
         self._tenant, self._erasure, self._say = tenant, Erasure(backends.indexer, tenant), say
         self._sacks = range(self._archive.layout.sacks)
+        self._selectors = _selectors(tenant, backends.config.get(RemoteWriteOptions).project_label)
         self._archive.catch_up()
 
     def holdings(self) -> Holdings:
         return self._erasure.holdings()
+
+    def count_series(self) -> int:
+        """The labelled ones, with those that are still queued."""
+        archive_backlog(self._archive, self._say)
+        return len(self._series())
+
+    def doubts(self) -> list[str]:
+        """After `run`: the labelled series that are left, and may be the tenant's though nothing says so."""
+        reading, name = self._archive.labelled.reading(), self._tenant.name
+        if not self._tenant.is_whole:
+            project = tenant_of(name)
+            if not (count := len(reading.indexed([Matcher(TENANT, "=", project)]))):
+                return []
+            return [f"{count:,} labelled series of project {project} do not record which user wrote them."]
+        labels = reading.label_names([], 0, MAX_TIME_NS) if self._tenant.kind == "project" else set()
+        counts = {label: len(reading.indexed([Matcher(label, "=", name)])) for label in sorted(labels)}
+        return [
+            f"{count:,} labelled series of other tenants have {name} as the value of the label {label}."
+            for label, count in counts.items()
+            if count
+        ]
 
     def count_set_aside(self) -> int:
         """The set-aside batches and objects that it would change or delete."""
@@ -39,13 +69,13 @@ class Eraser:
 
     def run(self) -> None:
         self._erasure.delete()
-        if self._quotas.usage_of(self._tenant.name).is_own:
-            self._quotas.set(self._tenant.name, None)
         # All of them, since the tenant may have deleted some of its own lately.
         keys = self._deleted_keys()
         self._empty_the_queue()
         self._clean_set_aside(keys)
         self._say("Rewriting the archives")
+        self._archive.labelled.delete(self._series())
+        self._forget_settings()
         progress = paced(self._say)
         for number in self._sacks:
             self._reclaim(number, keys[keys % len(self._sacks) == number])
@@ -53,6 +83,24 @@ class Eraser:
         self._sweep()
         self._erasure.remove_traces()
         self._require_nothing_left(keys)
+
+    def _series(self) -> Ints:
+        reading = self._archive.labelled.reading()
+        return np.unique(np.concatenate([reading.indexed([each]) for each in self._selectors]), axis=0)
+
+    def _forget_settings(self) -> None:
+        """Its quota and limits, and the rules that are for it alone. They name it."""
+        indexer, name = self._indexer, self._tenant.name
+        if self._quotas.of(name).is_own:
+            self._quotas.set(name, None)
+        if name in (limits := TenantLimits(indexer.settings)).all():
+            limits.set(name, NO_LIMITS)
+        for rule in indexer.rules.all():
+            if rule.selector and set(self._selectors).intersection(parse_selector(rule.selector)):
+                indexer.rules.delete(rule.name)
+        for drop_rule in (drop_rules := DropRules(indexer)).all():
+            if set(self._selectors).intersection(drop_rule.matchers):
+                drop_rules.remove(drop_rule.name)
 
     def _deleted_keys(self) -> Ints:
         return np.array(sorted(self._indexer.tombstones.all()), np.int64)
@@ -63,12 +111,16 @@ class Eraser:
         self._archive.incoming.discard_removed()
 
     def _set_aside_with(self, keys: Ints) -> Iterator[tuple[str, bytes]]:
-        """A damaged object cannot be searched, so any may hold them."""
+        """A damaged object or batch of labelled series cannot be searched, so any may hold some of it."""
         store = self._archive.store
-        for name, size in list(store.listing(SET_ASIDE_FOLDER)) if len(keys) else ():
+        for name, size in list(store.listing(SET_ASIDE_FOLDER)):
             [data] = store.read([Range(name, 0, size)])
             is_object = name.startswith(f"{SET_ASIDE_FOLDER}/sack-")
-            if is_object or np.isin(np.frombuffer(data, "<i8", len(data) // 8), keys).any():
+            if (
+                is_object
+                or not is_of_metrics(data)
+                or np.isin(np.frombuffer(data, "<i8", len(data) // 8), keys).any()
+            ):
                 yield name, data
 
     def _clean_set_aside(self, keys: Ints) -> None:
@@ -100,17 +152,24 @@ class Eraser:
     def _require_nothing_left(self, keys: Ints) -> None:
         inspector = Inspector(self._archive)
         for number in self._sacks:
-            own = keys[keys % len(self._sacks) == number]
-            if len(own) and (names := [loss.name for loss in inspector.losses(number) if loss.name]):
+            has_metrics = (keys % len(self._sacks) == number).any()
+            losses = (each for each in inspector.losses(number) if has_metrics or not isinstance(each, Loss))
+            if names := [loss.name for loss in losses if loss.name]:
                 raise Damaged(
                     f"the damaged object {min(names)} is kept, and may hold some of it; "
                     "run `gnocchilite check --accept-loss`, then this again"
                 )
-        if any(self.holdings()):
+        if any(self.holdings()) or self.count_series():
             raise Conflict(
                 f"something is still writing for {self._tenant.kind} {self._tenant.name}; "
                 "take its access away, then run this again"
             )
+
+
+def _selectors(tenant: Tenant, project_label: str | None) -> Sequence[Matcher]:
+    """A labelled series is the tenant's if one of these matches it."""
+    labels = ["project_id", project_label] if tenant.kind == "project" else ["creator"]
+    return [Matcher(label, "=", tenant.name) for label in (TENANT, *labels) if label]
 
 
 def _without(payload: bytes, keys: Ints) -> list[bytes]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from gnocchilite._core import decode_remote_write
 from gnocchilite.ingest.labelled import LabelledWriter
+from gnocchilite.ingest.quotas import Quotas
 from gnocchilite.ingest.sink import Sink
 from gnocchilite.model.access import AccessRules, Caller
 from gnocchilite.model.matchers import parse_selector
@@ -23,7 +24,7 @@ class Node:
         self.process = bench.process()
         backends = self.process.backends
         self.archive = backends.archive = self.process.archive
-        self.writer = LabelledWriter(backends, AccessRules(), Sink(backends))
+        self.writer = LabelledWriter(backends, AccessRules(), Sink(backends), Quotas(backends))
         self.sacks = range(bench.sacks)
 
     def write(self, series, caller=ADMIN):

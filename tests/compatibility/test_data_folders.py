@@ -81,4 +81,4 @@ def test_what_format_2_added_opens_and_goes_on(tmp_path):
         assert api.ok("GET", "/v1/archive_policy/century")["expire_by_clock"] is True
         assert api.ok("GET", "/v1/archive_policy_rule/debug")["match"] == '{__name__=~"debug_.*"}'
         assert [token["name"] for token in api.ok("GET", "/v1/token")] == ["grafana"]
-        assert Quotas(api.backends).usage_of("ada").quota == 250
+        assert Quotas(api.backends).of("ada").most == 250

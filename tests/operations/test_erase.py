@@ -1,9 +1,14 @@
 import argparse
 import contextlib
 import io
+import re
 import subprocess
 import uuid
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
+import cramjam
 import numpy as np
 import pytest
 
@@ -15,12 +20,15 @@ from gnocchilite.heartbeat import Heartbeat
 from gnocchilite.incoming.batch import Measures, split_into_batches
 from gnocchilite.indexer.erasure import Erasure
 from gnocchilite.indexer.sql import schema
+from gnocchilite.ingest.drops import DropRule, DropRules
 from gnocchilite.ingest.quotas import Quotas
 from gnocchilite.model.access import Caller
 from gnocchilite.model.errors import Conflict, Damaged, Invalid
+from gnocchilite.model.labelled import TENANT
 from gnocchilite.model.metrics import key_of
 from gnocchilite.model.sacks import BACKUP
 from gnocchilite.operations import erase as erase_module
+from gnocchilite.query.tenant_limits import Limits, TenantLimits
 from tests.harness import Api, Service
 from tests.indexer.support import DEPLOYED, new_url
 from tests.ingest.support import write_request
@@ -123,7 +131,8 @@ def test_all_of_a_project_goes_and_nothing_else(anywhere, tmp_path, capsys):
 
     assert run(api, project=GONE) == 0
     shown = " ".join(capsys.readouterr().out.split())
-    assert "5 resources, with their history 7 metrics, with all their measures 1 tokens 2 records" in shown
+    assert "4 resources, with their history 6 metrics, with all their measures 1 labelled series" in shown
+    assert "1 tokens 2 records" in shown
     assert {each["id"] for each in api.ok("GET", "/v1/metric")} == set(kept)
     assert api.ok("GET", f"/prometheus/api/v1/query?query=up&time={START}")["data"]["result"] == []
     assert (
@@ -136,6 +145,103 @@ def test_all_of_a_project_goes_and_nothing_else(anywhere, tmp_path, capsys):
     for table in schema.metadata.sorted_tables:
         assert GONE not in repr(api.backends.indexer.database.fetch(table.select()))
     assert files_with(tmp_path, GONE.encode(), *(key(each).to_bytes(8, "little") for each in gone)) == []
+
+
+def stored_labels(api):
+    """Of every entry of the index."""
+    return sorted(
+        (each[TENANT], each["job"])
+        for each in api.backends.archive.labelled.reading().select([], 0, 2**62, 100).labels.dicts()
+    )
+
+
+def unpacked(folder):
+    """Every file's bytes, and those of each Zstandard frame in it."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        yield (data := path.read_bytes())
+        for start in re.finditer(rb"\x28\xb5\x2f\xfd", data):
+            frame = cramjam.Buffer()
+            with contextlib.suppress(cramjam.DecompressionError):  # at whatever follows the frame
+                cramjam.zstd.decompress_into(data[start.start() :], frame)
+            yield bytes(frame)
+
+
+def test_labelled_series_go_whoever_wrote_them(tmp_path, capsys):
+    def write(user, job, times, **labels):
+        body = write_request(
+            ({"__name__": "up", "job": job, **labels}, [(1000 * each, 1.0) for each in times])
+        )
+        return api.call("POST", "/prometheus/api/v1/write", body, user, PROTOBUF).status_code
+
+    def holds(text):
+        return any(text.encode() in data for data in unpacked(tmp_path))
+
+    with contextlib.closing(Api(tmp_path, {"promql": {"project_label": "project"}})) as api:
+        archive, indexer = api.backends.archive, api.backends.indexer
+        archive.stores.tuning = replace(
+            archive.stores.tuning, long_block_rows=10, long_block_rows_per_series=10
+        )
+        for day in range(12):  # the last stays in the queue
+            api.drain()
+            roll_all(api)
+            times = range(START + day * 86400, START + (day + 1) * 86400, 120)
+            assert write(MEMBER, "secret-1", times) == 204
+            for label in ("project_id", "project", TENANT):
+                assert write("admin", "secret-2", times, **{label: GONE}) == 204
+            assert write("admin", "kept", times, project=STAYS) == 204
+        assert write(MEMBER, "secret-only-queued", [START]) == 204
+        assert write("admin", "secret-3", [8 * 10**9], project_id=GONE) == 400
+        indexer.catalog.put(MEMBER.creator, "metric", {"up": {"help": "secret-4"}})
+        DropRules(indexer).add(DropRule("flood", f'{{{TENANT}="{GONE}", job="secret-5"}}', []))
+        TenantLimits(indexer.settings).set(GONE, Limits(timeout=1))
+        rule = {"name": "own", "match": f'{{{TENANT}="{GONE}"}}', "archive_policy_name": "prometheus"}
+        api.ok("POST", "/v1/archive_policy_rule", rule)
+        api.backends.store.put("set-aside/a", b"GLS\x01 damaged, with secret-6")
+        assert all(map(holds, ("secret-1", "secret-2", "secret-only-queued", "secret-3", "secret-4")))
+
+        assert run(api, project=GONE) == 0
+        assert "5 labelled series, with all their samples 1 descriptions" in " ".join(
+            capsys.readouterr().out.split()
+        )
+        assert stored_labels(api) == [(STAYS, "kept")]
+        assert not holds("secret")
+        assert not holds(GONE)
+        rows = Counter()
+        for sack in map(archive.sack, range(archive.layout.sacks)):
+            for each in sack.labelled_runs(sack.snapshot(sack.pointer()).manifest):
+                rows[each.header.content.name] += each.rows
+                assert {part.series for part in each.parts} == {1}
+            assert set(archive.store.listing(sack.folder)) == Inspector(archive).live_objects(sack.number)
+        assert rows["SAMPLES"] == 12 * 720
+        assert rows["SUMMARIES"] <= 12 * 24 + 12
+        assert check(api)[0]
+
+
+@pytest.mark.parametrize(
+    ("tenant", "doubt", "left"),
+    [
+        (
+            {"project": GONE},
+            f"1 labelled series of other tenants have {GONE} as the value of the label team",
+            "bc",
+        ),
+        ({"creator": MEMBER.creator}, f"1 labelled series of project {GONE} do not record which user", "abc"),
+        ({"creator": "ada"}, None, "ab"),
+    ],
+)
+def test_it_says_when_it_cannot_know(api, capsys, tenant, doubt, left):
+    for user, labels in (
+        (MEMBER, {"job": "a"}),
+        ("admin", {"job": "b", "team": GONE}),
+        ("ada", {"job": "c"}),
+    ):
+        body = write_request(({"__name__": "up", **labels}, [(START * 1000, 1.0)]))
+        api.ok("POST", "/prometheus/api/v1/write", body, user, PROTOBUF)
+    assert run(api, **tenant) == bool(doubt)
+    shown = capsys.readouterr().out
+    assert (doubt or "") in shown
+    assert ("Nothing of" in shown) == (doubt is None)
+    assert sorted(job for _, job in stored_labels(api)) == list(left)
 
 
 def test_all_that_a_creator_made_goes(anywhere):

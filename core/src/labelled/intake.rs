@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use foldhash::HashMap;
 
 use super::batch::{BatchBuilder, MAX_HISTOGRAM_CELLS};
+use super::drops::{DropRule, Fate, fate_of};
 use super::index_page::Hours;
 use super::key::{Key, key_of, sack_of};
 use crate::decode::{Decoded, Fingerprint};
@@ -25,7 +26,9 @@ const SHARDS: usize = 64;
 /// An entry with its share of a table that is half empty, as one is that has just grown.
 const ENTRY_BYTES: usize = 96;
 /// A series that is still written is announced each hour, so an older announcement is of a dead one.
-const KEPT_HOURS: u16 = 2;
+/// A tick is some five minutes.
+const KEPT_TICKS: u8 = 36;
+const NO_RULE: u8 = u8::MAX;
 
 /// Who writes, and what they may say in labels.
 pub struct Sender {
@@ -37,6 +40,9 @@ pub struct Sender {
     pub reserved: Vec<(String, String)>,
     pub max_labels: usize,
     pub max_characters: usize,
+    pub drop_rules: Vec<DropRule>,
+    /// It is another for other rules.
+    pub drop_rules_number: u64,
 }
 
 impl Sender {
@@ -44,10 +50,12 @@ impl Sender {
     fn scope(&self) -> Fingerprint {
         let words = self.reserved.iter().flat_map(|(label, value)| [label, value]).chain([&self.tenant]);
         let start = Fingerprint::of_syntax(if self.may_assign { "any tenant" } else { "own tenant" });
-        words.fold(start, |scope, word| scope.with(word.as_bytes()))
+        words.fold(start.with(&self.drop_rules_number.to_le_bytes()), |scope, word| {
+            scope.with(word.as_bytes())
+        })
     }
 
-    /// The labels under which a series is stored.
+    /// The labels under which a series is stored, unless a rule drops some.
     pub fn labels<'a>(
         &self,
         decoded: &Decoded,
@@ -117,8 +125,10 @@ struct Known {
     key: [u64; 2],
     last_hour: u32,
     earlier_hours: u16,
-    /// When it was announced, by this process's count of hours.
-    stamp: u16,
+    /// The tick in which it was announced.
+    stamp: u8,
+    /// The one that drops it, or some of its labels.
+    rule: u8,
 }
 
 impl Known {
@@ -146,20 +156,29 @@ pub struct Announced {
 pub struct Announcement {
     pub run: usize,
     pub hours: Hours,
+    /// If a rule has shortened its labels, the key that it would have had.
+    pub origin: Option<Key>,
     fingerprint: Fingerprint,
+    rule: u8,
     is_sent: bool,
 }
 
 /// A request's runs with their keys.
 pub struct Resolved {
-    /// `None` for a run that is refused, or has no sample at a time that can be stored.
+    /// `None` for a run that is refused or dropped, or has no sample at a time that can be stored.
     pub keys: Vec<Option<Key>>,
     pub refused: Vec<(usize, String)>,
     pub announcements: Vec<Announcement>,
     /// Those of each announcement.
     pub labels: LabelSets,
     pub earliest_ns: i64,
+    /// For each rule, the samples that it has dropped, or shortened the labels of. `batches` counts them.
+    pub dropped: Vec<usize>,
+    /// The runs that a rule matches, each with the rule.
+    ruled: Vec<(usize, u8)>,
+    newly_dropped: Vec<(Fingerprint, u8)>,
     generation: u64,
+    tick: u8,
 }
 
 /// The first and last of some times that can be stored.
@@ -183,7 +202,8 @@ impl Announced {
         *shards = Shards { maps: vec![HashMap::default(); SHARDS], generation: shards.generation + 1 };
     }
 
-    pub fn resolve(&self, decoded: &Decoded, sender: &Sender) -> Resolved {
+    /// A series whose labels a rule shortens is announced in each tick, so that its claim can be renewed.
+    pub fn resolve(&self, decoded: &Decoded, sender: &Sender, tick: u8) -> Resolved {
         let Fingerprint([high, low]) = sender.scope();
         let scoped = |run: usize| {
             Fingerprint([decoded.fingerprints[run].0[0] ^ high, decoded.fingerprints[run].0[1] ^ low])
@@ -200,41 +220,77 @@ impl Announced {
             announcements: Vec::new(),
             labels: LabelSets::default(),
             earliest_ns: END_NS,
+            dropped: vec![0; sender.drop_rules.len()],
+            ruled: Vec::new(),
+            newly_dropped: Vec::new(),
             generation,
+            tick,
         };
-        let (samples, mut builder) = (&decoded.samples, LabelsBuilder::default());
+        let (samples, mut builder, mut shorter) = (&decoded.samples, LabelsBuilder::default(), String::new());
         for (run, (rows, known)) in samples.rows().zip(known).enumerate() {
             let Some((first_ns, last_ns)) = storable(&samples.times_ns[rows]) else { continue };
             let hours = Hours::of(first_ns..=last_ns);
             resolved.earliest_ns = resolved.earliest_ns.min(first_ns);
-            if let Some(known) = known.filter(|known| known.hours().joined(hours) == known.hours()) {
-                resolved.keys[run] = Some(known.key());
-                continue;
-            }
-            match sender.labels(decoded, run, &mut builder) {
-                Ok(labels) => {
-                    resolved.keys[run] = Some(known.map_or_else(|| key_of(labels), Known::key));
-                    resolved.labels.push(labels);
-                    resolved.announcements.push(Announcement {
-                        run,
-                        hours,
-                        fingerprint: scoped(run),
-                        is_sent: false,
-                    });
+            if let Some(known) = known {
+                let is_announced = known.hours().joined(hours) == known.hours();
+                if known.rule == NO_RULE && is_announced {
+                    resolved.keys[run] = Some(known.key());
+                    continue;
                 }
-                Err(error) => resolved.refused.push((run, error.to_string())),
+                if let Some(rule) = sender.drop_rules.get(usize::from(known.rule))
+                    && (rule.labels.is_empty() || is_announced && known.stamp == tick)
+                {
+                    resolved.keys[run] = (!rule.labels.is_empty()).then_some(known.key());
+                    resolved.ruled.push((run, known.rule));
+                    continue;
+                }
             }
+            let sent = match sender.labels(decoded, run, &mut builder) {
+                Ok(labels) => labels,
+                Err(error) => {
+                    resolved.refused.push((run, error.to_string()));
+                    continue;
+                }
+            };
+            let rules =
+                if known.is_some_and(|known| known.rule == NO_RULE) { &[][..] } else { &sender.drop_rules };
+            let fingerprint = scoped(run);
+            let (labels, origin, rule) = match fate_of(sent, rules, &mut shorter) {
+                Fate::Kept => (sent, None, NO_RULE),
+                Fate::Shortened(rule, labels) => (labels, Some(key_of(sent)), rule),
+                Fate::Dropped(rule) => {
+                    resolved.ruled.push((run, rule));
+                    resolved.newly_dropped.push((fingerprint, rule));
+                    continue;
+                }
+            };
+            resolved.ruled.extend(origin.map(|_| (run, rule)));
+            resolved.keys[run] = Some(known.map_or_else(|| key_of(labels), Known::key));
+            resolved.labels.push(labels);
+            resolved.announcements.push(Announcement {
+                run,
+                hours,
+                origin,
+                fingerprint,
+                rule,
+                is_sent: false,
+            });
         }
         resolved
     }
 
-    /// Call it once the batches are queued. `now_hour` counts hours from any start.
-    pub fn confirm(&self, resolved: &Resolved, now_hour: u16) {
-        let mut shards = lock(&self.shards);
+    /// Call it once the batches are queued.
+    pub fn confirm(&self, resolved: &Resolved) {
+        let (mut shards, stamp) = (lock(&self.shards), resolved.tick);
         if shards.generation != resolved.generation || self.max_shard_entries == 0 {
             return;
         }
-        for &Announcement { run, mut hours, fingerprint, is_sent } in &resolved.announcements {
+        for &(fingerprint, rule) in &resolved.newly_dropped {
+            let map = &mut shards.maps[shard_of(fingerprint)];
+            self.make_room(map, fingerprint, Hours(0, 0), stamp);
+            map.insert(fingerprint, Known { key: [0; 2], last_hour: 0, earlier_hours: 0, stamp, rule });
+        }
+        for &Announcement { run, mut hours, fingerprint, rule, is_sent, .. } in &resolved.announcements {
             let Some(key) = resolved.keys[run].filter(|_| is_sent) else { continue };
             let map = &mut shards.maps[shard_of(fingerprint)];
             match map.get(&fingerprint).map(|known| known.hours()) {
@@ -242,24 +298,18 @@ impl Announced {
                     hours = hours.joined(before)
                 }
                 Some(_) => {}
-                None => self.make_room(map, fingerprint, hours, now_hour),
+                None => self.make_room(map, fingerprint, hours, stamp),
             }
             let earlier_hours = u16::try_from(hours.1 - hours.0).unwrap_or(u16::MAX);
             let key = [(key >> 64) as u64, key as u64];
-            map.insert(fingerprint, Known { key, last_hour: hours.1, earlier_hours, stamp: now_hour });
+            map.insert(fingerprint, Known { key, last_hour: hours.1, earlier_hours, stamp, rule });
         }
     }
 
-    fn make_room(
-        &self,
-        map: &mut HashMap<Fingerprint, Known>,
-        next: Fingerprint,
-        hours: Hours,
-        now_hour: u16,
-    ) {
+    fn make_room(&self, map: &mut HashMap<Fingerprint, Known>, next: Fingerprint, hours: Hours, tick: u8) {
         if map.len() == map.capacity() {
             let before = map.len();
-            map.retain(|_, known| now_hour.wrapping_sub(known.stamp) <= KEPT_HOURS);
+            map.retain(|_, known| tick.wrapping_sub(known.stamp) <= KEPT_TICKS);
             // If few went, it grows now rather than be searched again after a few more entries.
             map.reserve(before / 4);
         }
@@ -281,6 +331,10 @@ impl Announced {
 pub type LeftOut = (usize, usize, i64, i64);
 
 impl Resolved {
+    pub fn has_news(&self) -> bool {
+        !(self.announcements.is_empty() && self.newly_dropped.is_empty())
+    }
+
     /// A batch for each sack, which may be empty, and what was left out of them.
     /// `from_ns` is empty, or has for each run the time before which it takes no sample.
     pub fn batches<'a>(
@@ -297,7 +351,14 @@ impl Resolved {
         let mut batches: Vec<BatchBuilder> = (0..sacks).map(|_| BatchBuilder::with_room_for(room)).collect();
         let (mut left_out, mut announcements) =
             (Vec::new(), self.announcements.iter_mut().enumerate().peekable());
+        let mut ruled = self.ruled.iter().peekable();
+        self.dropped.fill(0);
         for (run, (rows, key)) in samples.rows().zip(&self.keys).enumerate() {
+            let rule = ruled.next_if(|each| each.0 == run).map(|each| usize::from(each.1));
+            if let (Some(rule), None) = (rule, key) {
+                self.dropped[rule] += rows.len();
+                continue;
+            }
             let (mut times_ns, mut values) = (&samples.times_ns[rows.clone()], &samples.values[rows]);
             let taken: Range<i64> =
                 key.map_or(0..0, |_| from_ns.get(run).map_or(0, |&each| each.max(0))..END_NS);
@@ -312,6 +373,9 @@ impl Resolved {
             }
             let announcement = announcements.next_if(|each| each.1.run == run);
             let Some(key) = key.filter(|_| !times_ns.is_empty()) else { continue };
+            if let Some(rule) = rule {
+                self.dropped[rule] += times_ns.len();
+            }
             let batch = &mut batches[sack_of(key, sacks)];
             batch.push(key, times_ns, values, &samples.histograms);
             if let Some((row, announcement)) = announcement {

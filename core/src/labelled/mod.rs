@@ -4,6 +4,7 @@
 //! samples or buckets. Both are sorted by key, and are cut into parts, which are objects of pages.
 
 pub mod batch;
+pub mod drops;
 pub mod fetch;
 pub mod index_page;
 pub mod intake;
@@ -13,4 +14,5 @@ pub mod parts;
 pub mod read;
 pub mod salvage;
 pub mod select;
+pub mod tally;
 pub mod writers;

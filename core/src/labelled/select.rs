@@ -14,6 +14,7 @@ use super::index_page::{IndexPage, may_have};
 use super::key::{Key, keys_of_name};
 use super::parts::{Extent, PageEntry, Part, Run};
 use super::read::{NEVER_NS, Wanted, Which, find_times};
+use super::tally::Place;
 use crate::error::Result;
 use crate::labels::{LabelSets, NAME};
 use crate::matchers::{Matcher, Test};
@@ -109,6 +110,19 @@ impl Selector<'_> {
             keys.sort();
         }
         Ok((keys, labels))
+    }
+
+    /// Each entry that matches, with or without rows. A series may have several.
+    pub fn places(&self) -> Result<Vec<Place>> {
+        let mut places = Vec::new();
+        self.scan(|wave| {
+            for (page, entries) in wave {
+                let entries = entries.iter().copied().map(usize::from);
+                places.extend(entries.map(|entry| (page.key(entry) as u64, page.hours()[entry])));
+            }
+            Ok(true)
+        })?;
+        Ok(places)
     }
 
     pub fn label_values(&self, label: &str) -> Result<BTreeSet<String>> {

@@ -1,20 +1,45 @@
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::sync::Mutex;
 
-use numpy::{PyArray1, PyReadonlyArray1};
+use numpy::ndarray::Array2;
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
 use super::decode::PyDecoded;
 use super::labelled::{Keys, PyIndexWriter, PyRowWriter, from_keys};
-use super::labels::{PyLabelSets, places};
+use super::labels::{PyLabelSets, PyMatcher, places};
 use super::pages::{Ints, to_vec};
-use crate::error::Result;
+use crate::error::{Result, lock};
 use crate::labelled::batch::{Arrivals, BatchBuilder};
+use crate::labelled::drops::{DropRule, Fate, fate_of};
+use crate::labelled::index_page::Hours;
 use crate::labelled::intake::{Announced, LeftOut, Resolved, Sender};
-use crate::labels::{LabelSets, LabelsBuilder};
+use crate::labelled::tally::{Admission, Place, Tally};
+use crate::labels::{LabelSets, LabelsBuilder, TENANT};
 
 /// A sack, its batch's runs and samples, and the batch.
 type BatchRow = (usize, u32, u32, Vec<u8>);
+pub type Places<'py> = Bound<'py, PyArray2<i64>>;
+type Mask<'py> = Bound<'py, PyArray1<bool>>;
+
+pub fn from_places(py: Python<'_>, places: Vec<Place>) -> Places<'_> {
+    let rows = places.into_iter().map(|(id, hours)| [id as i64, hours.0.into(), hours.1.into()]);
+    Array2::from(rows.collect::<Vec<_>>()).into_pyarray(py)
+}
+
+fn to_places(places: &PyReadonlyArray2<i64>) -> PyResult<Vec<Place>> {
+    let place = |row: Option<&[i64]>| match *row? {
+        [id, first, last] if first <= last => {
+            Some((id as u64, Hours(first.try_into().ok()?, last.try_into().ok()?)))
+        }
+        _ => None,
+    };
+    let all: Option<_> = places.as_array().rows().into_iter().map(|row| place(row.as_slice())).collect();
+    all.ok_or_else(|| PyValueError::new_err("a place has an id, a first hour and a last"))
+}
 
 fn finished<'a>(batches: impl IntoIterator<Item = (usize, BatchBuilder<'a>)>) -> Vec<BatchRow> {
     let filled = batches.into_iter().filter(|each| each.1.samples > 0);
@@ -34,8 +59,21 @@ impl PySender {
         reserved: Vec<(String, String)>,
         max_labels: usize,
         max_characters: usize,
+        drop_rules: (u64, Vec<(Vec<PyMatcher>, Vec<String>)>),
     ) -> Self {
-        Self(Sender { tenant, may_assign, project_label, reserved, max_labels, max_characters })
+        let (drop_rules_number, rules) = drop_rules;
+        let rule = |(matchers, labels)| DropRule { matchers: PyMatcher::unwrap_all(matchers), labels };
+        let drop_rules = rules.into_iter().map(rule).collect();
+        Self(Sender {
+            tenant,
+            may_assign,
+            project_label,
+            reserved,
+            max_labels,
+            max_characters,
+            drop_rules,
+            drop_rules_number,
+        })
     }
 }
 
@@ -53,17 +91,17 @@ impl PyAnnounced {
         py.detach(|| self.0.clear());
     }
 
-    fn resolve(&self, py: Python, decoded: Py<PyDecoded>, sender: Py<PySender>) -> PyResolved {
+    fn resolve(&self, py: Python, decoded: Py<PyDecoded>, sender: Py<PySender>, tick: u64) -> PyResolved {
         PyResolved {
-            resolved: py.detach(|| self.0.resolve(&decoded.get().0, &sender.get().0)),
+            resolved: py.detach(|| self.0.resolve(&decoded.get().0, &sender.get().0, tick as u8)),
             decoded,
             sender,
         }
     }
 
-    fn confirm(&self, py: Python, write: &PyResolved, now_hour: u64) {
-        if !write.resolved.announcements.is_empty() {
-            py.detach(|| self.0.confirm(&write.resolved, now_hour as u16));
+    fn confirm(&self, py: Python, write: &PyResolved) {
+        if write.resolved.has_news() {
+            py.detach(|| self.0.confirm(&write.resolved));
         }
     }
 }
@@ -98,30 +136,41 @@ impl PyResolved {
 
     fn labels(&self, runs: PyReadonlyArray1<i64>) -> PyResult<PyLabelSets> {
         let (decoded, sender) = (&self.decoded.get().0, &self.sender.get().0);
-        let (mut all, mut builder) = (LabelSets::default(), LabelsBuilder::default());
+        let (mut all, mut builder, mut shorter) =
+            (LabelSets::default(), LabelsBuilder::default(), String::new());
         for run in places(&runs, self.resolved.keys.len())? {
-            all.push(sender.labels(decoded, run, &mut builder)?);
+            let sent = sender.labels(decoded, run, &mut builder)?;
+            all.push(match fate_of(sent, &sender.drop_rules, &mut shorter) {
+                Fate::Shortened(_, labels) => labels,
+                _ => sent,
+            });
         }
         Ok(PyLabelSets(all))
     }
 
-    #[getter]
-    fn announcement_count(&self) -> usize {
-        self.resolved.announcements.len()
+    fn announcements<'py>(&self, py: Python<'py>) -> Vec<(&str, Ints<'py>, Places<'py>)> {
+        let Resolved { announcements, keys, labels, .. } = &self.resolved;
+        let mut by_tenant: BTreeMap<&str, (Vec<i64>, Vec<Place>)> = BTreeMap::new();
+        for (each, labels) in announcements.iter().zip(labels.iter()) {
+            let (runs, places) = by_tenant.entry(labels.get(TENANT)).or_default();
+            runs.push(each.run as i64);
+            places.push((keys[each.run].unwrap_or_default() as u64, each.hours));
+        }
+        let row = |(tenant, (runs, places))| (tenant, PyArray1::from_vec(py, runs), from_places(py, places));
+        by_tenant.into_iter().map(row).collect()
     }
 
-    fn announcements<'py>(
-        &self,
-        py: Python<'py>,
-    ) -> (Ints<'py>, Keys<'py>, PyLabelSets, Ints<'py>, Ints<'py>) {
-        let Resolved { announcements, keys, labels, .. } = &self.resolved;
-        (
-            PyArray1::from_iter(py, announcements.iter().map(|each| each.run as i64)),
-            from_keys(py, announcements.iter().filter_map(|each| keys[each.run])),
-            PyLabelSets(labels.clone()),
-            PyArray1::from_iter(py, announcements.iter().map(|each| each.hours.span_ns().start)),
-            PyArray1::from_iter(py, announcements.iter().map(|each| each.hours.span_ns().end)),
-        )
+    fn shortened(&self) -> Vec<(usize, i64, i64)> {
+        let Resolved { announcements, keys, .. } = &self.resolved;
+        announcements
+            .iter()
+            .filter_map(|each| Some((each.run, keys[each.run]? as i64, each.origin? as i64)))
+            .collect()
+    }
+
+    #[getter]
+    fn dropped(&self) -> Vec<usize> {
+        self.resolved.dropped.clone()
     }
 
     fn batches(
@@ -135,6 +184,48 @@ impl PyResolved {
             let (batches, left_out) = self.resolved.batches(decoded, sacks.get(), &from_ns)?;
             Ok((finished(batches.into_iter().enumerate()), left_out))
         })?)
+    }
+}
+
+#[pyclass(frozen, name = "Tally", module = "gnocchilite._core")]
+#[derive(Default)]
+struct PyTally(Mutex<Tally>);
+
+#[pymethods]
+impl PyTally {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    fn count(&self, py: Python, hour: u32) -> u32 {
+        py.detach(|| lock(&self.0).count(hour))
+    }
+
+    fn add(&self, py: Python, places: PyReadonlyArray2<i64>, now_hour: u32) -> PyResult<()> {
+        let places = to_places(&places)?;
+        py.detach(|| {
+            let mut tally = lock(&self.0);
+            places.into_iter().for_each(|place| tally.add(place, now_hour));
+        });
+        Ok(())
+    }
+
+    fn admit<'py>(
+        &self,
+        py: Python<'py>,
+        places: PyReadonlyArray2<i64>,
+        room: u64,
+        now_hour: u32,
+    ) -> PyResult<(Mask<'py>, Mask<'py>)> {
+        let (places, room) = (to_places(&places)?, room.try_into().unwrap_or(u32::MAX));
+        let admissions = py.detach(|| lock(&self.0).admit(&places, room, now_hour));
+        let mask = |wanted| PyArray1::from_iter(py, admissions.iter().map(|&each| each == wanted));
+        Ok((mask(Admission::New), mask(Admission::Refused)))
+    }
+
+    fn forget(&self, py: Python, before_hour: u32) {
+        py.detach(|| lock(&self.0).forget(before_hour));
     }
 }
 
@@ -165,5 +256,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<PySender>()?;
     module.add_class::<PyAnnounced>()?;
     module.add_class::<PyResolved>()?;
+    module.add_class::<PyTally>()?;
     module.add_class::<PyArrivals>()
 }

@@ -7,6 +7,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
+use super::intake::{Places, from_places};
 use super::labels::{PyLabelSets, PyMatcher};
 use super::pages::{Floats, Ints, to_predictors, to_rows, to_vec};
 use super::samples::PyHistograms;
@@ -257,6 +258,10 @@ impl PyReader {
         let (keys, labels) =
             self.selecting(py, selection, |selector| selector.series(enough, with_labels))?;
         Ok((from_keys(py, keys), PyLabelSets(labels)))
+    }
+
+    fn places<'py>(&self, py: Python<'py>, selection: Selection) -> PyResult<Places<'py>> {
+        Ok(from_places(py, self.selecting(py, selection, |selector| selector.places())?))
     }
 
     fn label_names(&self, py: Python, selection: Selection) -> PyResult<BTreeSet<String>> {

@@ -1,14 +1,22 @@
-"""Archive policies, and the rules that give them to new metrics."""
+"""Archive policies, and the rules that give them to new metrics and to labelled series."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import falcon
 
 from gnocchilite.api.context import App, Context
-from gnocchilite.api.http.replies import send_created, send_json
-from gnocchilite.api.http.requests import read_json
+from gnocchilite.api.http.replies import add_warnings, send_created, send_json
+from gnocchilite.api.http.requests import bool_param, read_json
 from gnocchilite.api.shapes import policy_json, rule_json
 from gnocchilite.config.api import ArchivePolicyOptions
 from gnocchilite.model.errors import Invalid, NotFound
+from gnocchilite.model.policies import PolicyRule
 from gnocchilite.model.policy_parsing import parse_policy, parse_policy_change, parse_rule, parse_rule_name
+from gnocchilite.operations.rule_changes import change_rule, require_reachable
+
+T = TypeVar("T")
 
 
 class PolicyRoutes:
@@ -51,6 +59,7 @@ class RuleRoutes:
     def __init__(self, context: Context) -> None:
         self._access = context.access
         self._policies = context.backends.indexer.policies
+        self._archive = context.backends.archive
         self._rules = context.backends.indexer.rules
 
     def on_get(self, req: falcon.Request, resp: falcon.Response) -> None:
@@ -64,7 +73,9 @@ class RuleRoutes:
             self._policies.get(rule.policy_name)
         except NotFound:
             raise Invalid({"cause": "Archive policy does not exist", "detail": rule.policy_name}) from None
-        send_created(req, resp, f"/v1/archive_policy_rule/{rule.name}", rule_json(self._rules.create(rule)))
+        require_reachable(rule, self._rules.all())
+        self._change(req, resp, rule, partial(self._rules.create, rule))
+        send_created(req, resp, f"/v1/archive_policy_rule/{rule.name}", rule_json(rule))
 
     def on_get_one(self, req: falcon.Request, resp: falcon.Response, name: str) -> None:
         self._access.enforce(req.context.caller, "get archive policy rule", {"name": name})
@@ -72,12 +83,20 @@ class RuleRoutes:
 
     def on_patch_one(self, req: falcon.Request, resp: falcon.Response, name: str) -> None:
         self._access.enforce(req.context.caller, "update archive policy rule", {"name": name})
-        send_json(resp, rule_json(self._rules.rename(name, parse_rule_name(read_json(req)))))
+        rename = partial(self._rules.rename, name, parse_rule_name(read_json(req)))
+        send_json(resp, rule_json(self._change(req, resp, self._rules.get(name), rename)))
 
     def on_delete_one(self, req: falcon.Request, resp: falcon.Response, name: str) -> None:
         self._access.enforce(req.context.caller, "delete archive policy rule", {"name": name})
-        self._rules.delete(name)
+        self._change(req, resp, self._rules.get(name), partial(self._rules.delete, name))
         resp.status = 204
+
+    def _change(
+        self, req: falcon.Request, resp: falcon.Response, rule: PolicyRule, change: Callable[[], T]
+    ) -> T:
+        changed, warnings = change_rule(self._archive, rule, change, discard=bool_param(req, "discard"))
+        add_warnings(resp, warnings)
+        return changed
 
 
 def add_routes(app: App, context: Context) -> None:

@@ -1,4 +1,4 @@
-"""Recent measures that were late, skipped or refused."""
+"""Recent measures that were late, skipped, refused or dropped."""
 
 from typing import Any, get_args
 from uuid import UUID

@@ -56,7 +56,7 @@ class ResourcesOfType:
             self._access.enforce_on_resource(caller, "create resource", new)
             self._access.enforce_on_project(caller, new.project_id)
             metrics = resolve_metrics(self._context, caller, wanted_metrics, new)
-        with within_quota(self._context, metrics):
+        with within_quota(self._context, metrics, new):
             resource = self._indexer.resources.create(new._replace(metrics=metrics))
         Validators(resource).send(resp)
         send_created(req, resp, f"/v1/resource/{resource_type}/{resource.id}", resource_json(resource))

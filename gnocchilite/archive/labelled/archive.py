@@ -49,9 +49,13 @@ class LabelledArchive:
                 delete(sack, own, start_ns, stop_ns)
 
     def expire(self, number: int, max_rows: float = math.inf) -> None:
-        """One round for one sack, unless that would mean looking at more than `max_rows`."""
+        """One round for one sack, unless that would mean looking at more than `max_rows`.
+
+        There is none while a change of the rules can still be undone.
+        """
         expiry = self._expiries.get(number) or self._expiries.setdefault(number, Expiry(self._sack(number)))
-        expiry.run(self.retention(), max_rows)
+        if (retention := self.retention()).grace_until_ns <= self._stores.trusted_clock():
+            expiry.run(retention, max_rows)
 
     def expire_all(self) -> None:
         """Around a change of policies or rules. What would take long is left to metricd."""

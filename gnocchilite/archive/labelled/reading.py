@@ -74,6 +74,14 @@ class Reading:
 
         return self._with_view(self._sacks_for(matchers), find)
 
+    def places(self, matchers: Sequence[Matcher], start_ns: int) -> Ints:
+        """What the index has from that hour on, for a `Tally`."""
+        compiled = [each.compiled for each in matchers]
+        return self._with_view(
+            self._sacks_for(matchers),
+            lambda read, view: read.places((view.index, None, compiled, start_ns, MAX_TIME_NS)),
+        )
+
     def label_names(self, matchers: Sequence[Matcher], start_ns: int, stop_ns: int) -> set[str]:
         return self._selecting(matchers, start_ns, stop_ns, _core.Reader.label_names)
 

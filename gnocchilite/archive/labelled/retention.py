@@ -21,6 +21,7 @@ from gnocchilite.series.points import Ints, Mask
 from gnocchilite.series.runs import floor_to
 
 SEALED_SETTING = "labelled_sealed_until"
+GRACE_PREFIX = "grace:"  # of settings, each with a time until which a change of the rules can be undone
 _GLOB_PART = re.compile(r"\[(!?)(\]?[^\]]*)\]|.", re.DOTALL)
 
 
@@ -39,6 +40,7 @@ class Retention:
         self.identity = rules, self.policies  # equal for two that keep the same
         # Before this time some series may have only buckets, under a policy that kept samples for less.
         self.sealed_until_ns: int = indexer.settings.get(SEALED_SETTING) or 0
+        self.grace_until_ns: int = max(indexer.settings.by_suffix(GRACE_PREFIX).values(), default=0)
 
     @property
     def has_rules(self) -> bool:

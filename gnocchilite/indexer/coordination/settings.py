@@ -4,6 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from gnocchilite.indexer.changes import noted
 from gnocchilite.indexer.sql.database import Database
 from gnocchilite.indexer.sql.dialects import among, upsert, value_list
 from gnocchilite.indexer.sql.documents import from_document, to_document
@@ -34,3 +35,15 @@ class Settings:
             upsert(connection, settings, [row], replace=replace)
 
         self._database.run(put)
+
+    def change(self, name: str, value: Any | None, topic: str) -> None:
+        """Put it, or with None delete it, and tell the processes that follow the topic."""
+
+        def change(connection: Connection) -> None:
+            noted(connection).topics.add(topic)
+            if value is None:
+                connection.execute(settings.delete().where(settings.c.name == name))
+            else:
+                upsert(connection, settings, [{"name": name, "document": to_document(value)}], replace=True)
+
+        self._database.transact(change)

@@ -1,40 +1,53 @@
-"""How many metrics each tenant has: counted once in each process, then kept up from the change feed."""
+"""How many metrics and resources each tenant has: counted once in a process, then kept up from the feed."""
 
 import threading
 from collections import Counter
 from collections.abc import Mapping
 
-from sqlalchemy import func, select
+from sqlalchemy import func, literal_column, select, union_all
 
 from gnocchilite.indexer.changes import NEWEST, ChangeFeed, Position
 from gnocchilite.indexer.sql.database import Database
-from gnocchilite.indexer.sql.schema import metrics
+from gnocchilite.indexer.sql.schema import metrics, resources
 from gnocchilite.model.metrics import tenant_of
 
 # In one statement, so that the counts are those of that entry.
-_COUNTS = select(
-    metrics.c.creator,
-    func.count(),
-    *(NEWEST.with_only_columns(column).scalar_subquery() for column in NEWEST.selected_columns),
-).group_by(metrics.c.creator)
+_COUNTS = union_all(
+    *(
+        select(
+            literal_column(str(place)),
+            table.c.creator,
+            func.count(),
+            *(NEWEST.with_only_columns(column).scalar_subquery() for column in NEWEST.selected_columns),
+        ).group_by(table.c.creator)
+        for place, table in enumerate((metrics, resources))
+    )
+)
 
 
 class Census:
     def __init__(self, database: Database, feed: ChangeFeed) -> None:
         self._database, self._feed = database, feed
-        self._counts: Counter[str] = Counter()
+        self._metrics, self._resources = Counter[str](), Counter[str]()
         self._position: Position | None = None
         self._lock = threading.Lock()
 
-    def of_tenant(self, tenant: str) -> int:
+    def of_tenant(self, tenant: str) -> tuple[int, int]:
+        """Its metrics and its resources."""
         with self._lock:
             self._catch_up()
-            return self._counts[tenant]
+            return self._metrics[tenant], self._resources[tenant]
 
     def by_tenant(self) -> Counter[str]:
+        """The metrics."""
         with self._lock:
             self._catch_up()
-            return +self._counts
+            return +self._metrics
+
+    def tenants(self) -> set[str]:
+        with self._lock:
+            self._catch_up()
+            return set(self._metrics + self._resources)
 
     def _catch_up(self) -> None:
         if self._feed.newest() == self._position:
@@ -43,12 +56,15 @@ class Census:
         if changed.everything:
             rows = self._database.fetch(_COUNTS)
             if rows:
-                position = Position(rows[0][2] or 0, rows[0][3] or 0)
-            self._counts = Counter()
-            self._add({creator: count for creator, count, _, _ in rows})
-        self._add(changed.counts)
+                position = Position(rows[0][3] or 0, rows[0][4] or 0)
+            self._metrics, self._resources = both = Counter[str](), Counter[str]()
+            for place, creator, count, _, _ in rows:
+                both[place][tenant_of(creator)] += count
+        _add(self._metrics, changed.counts)
+        _add(self._resources, changed.resource_counts)
         self._position = position
 
-    def _add(self, by_creator: Mapping[str, int]) -> None:
-        for creator, count in by_creator.items():
-            self._counts[tenant_of(creator)] += count
+
+def _add(by_tenant: Counter[str], by_creator: Mapping[str, int]) -> None:
+    for creator, count in by_creator.items():
+        by_tenant[tenant_of(creator)] += count

@@ -49,7 +49,7 @@ from gnocchilite.model.time import format_timestamp
 Check: TypeAlias = Callable[[Resource], None]
 
 _RESOURCES_PER_TRANSACTION = 1000
-_OWNERS = select(resources.c.id, resources.c.type, resources.c.creator).where(
+_OWNERS = select(resources.c.id, resources.c.type, resources.c.creator, resources.c.revision_start_ns).where(
     among(resources.c.id, value_list("ids"))
 )
 _STARTS = select(resources.c.id, resources.c.started_ns).where(among(resources.c.id, value_list("ids")))
@@ -118,6 +118,7 @@ class Resources:
             if new.id in hold_resources(connection, [new.id]):
                 raise Conflict(f"Resource {new.id} already exists")
             insert_many(connection, resources, [resource_row(resource)])
+            noted(connection).count_resources([resource.creator])
             add_terms(connection, [(resource.id, resource.attributes)])
             return resource._replace(metrics=set_metrics(connection, resource, new.metrics))
 
@@ -137,8 +138,14 @@ class Resources:
             # A rival's may have other attributes than ours, but it has added their terms itself.
             add_terms(connection, ((each.id, each.attributes) for each in wanted))
             stored = [] if are_all_new else connection.execute(_OWNERS, {"ids": ids}).all()
+            # A rival's was made at another time.
+            made = {(each.id, each.type, each.creator, each.revision_start_ns) for each in wanted}
+            ours = made if are_all_new else made.intersection(map(tuple, stored))
+            noted(connection).count_resources(creator for _, _, creator, _ in ours)
             return {
-                id for id, type, creator in stored if (type, creator) != (by_id[id].type, by_id[id].creator)
+                id
+                for id, type, creator, _ in stored
+                if (type, creator) != (by_id[id].type, by_id[id].creator)
             }
 
         return set().union(*self._database.in_batches(create, sorted(by_id), _RESOURCES_PER_TRANSACTION))
@@ -203,6 +210,10 @@ class Resources:
             types = hold_types(connection, {each.type for each in revisions})
             given = [_restorable(each, types[each.type]) for each in revisions]
             current = {each.id: each for each in given if each.revision == CURRENT}
+            replaced = connection.execute(_OWNERS.with_for_update(), {"ids": current}).all()
+            noted(connection).count_resources(
+                (each.creator for each in current.values()), (row.creator for row in replaced)
+            )
             upsert(connection, resources, [resource_row(current[id]) for id in sorted(current)], replace=True)
             connection.execute(history.delete().where(among(history.c.id, current)))
             for table in (terms, corrections):
@@ -323,8 +334,10 @@ def _restorable(resource: Resource, resource_type: ResourceType) -> Resource:
 
 def _delete(connection: Connection, ids: Sequence[str], which: Condition) -> int:
     """Delete those of `ids` that still meet the condition once they are locked."""
-    locking = select(resources.c.id).where(among(resources.c.id, ids), which).order_by(resources.c.id)
-    doomed = connection.scalars(locking.with_for_update()).all()
+    locking = select(resources.c.id, resources.c.creator).where(among(resources.c.id, ids), which)
+    rows = connection.execute(locking.order_by(resources.c.id).with_for_update()).all()
+    doomed = [row.id for row in rows]
+    noted(connection).count_resources(deleted_of=(row.creator for row in rows))
     delete_metrics(connection, among(metrics.c.resource_id, doomed))
     connection.execute(resources.delete().where(among(resources.c.id, doomed)))
     noted(connection).resource_ids.update(doomed)

@@ -220,6 +220,14 @@ detached = Table(
 )
 
 # The one series of an agent that each metric takes its measures from: see metrics/feeders.py.
+claims = Table(
+    "claims",
+    metadata,
+    Column("series_key", RowKey, primary_key=True, autoincrement=False),
+    Column("origin", BigInteger, nullable=False),
+    Column("renewed_ns", BigInteger, nullable=False, index=True),
+)
+
 feeders = Table(
     "feeders",
     metadata,

@@ -22,7 +22,7 @@ _DECODER = msgspec.json.Decoder(_Attributes)
 
 
 class Naming:
-    """It follows `ingest.series`, but must infer a Keystone user's roles, which no row records."""
+    """It follows `ingest.labelled`, but must infer a Keystone user's roles, which no row records."""
 
     def __init__(self, project_label: str | None, creators_for_others: Collection[str]) -> None:
         self._project_label, self._for_others = project_label, creators_for_others
@@ -40,8 +40,8 @@ class Naming:
         reserved = {TENANT: tenant, TEMPORALITY: ""}
         if may_assign is False:
             reserved["creator"] = row.creator
-            if project_id := row.creator.partition(":")[2]:
-                reserved |= dict.fromkeys(filter(None, ("project_id", self._project_label)), project_id)
+            labels_of_owner = self._project_label, "project_id" if ":" in row.creator else None
+            reserved |= dict.fromkeys(filter(None, labels_of_owner), tenant)
         for label, own in sorted(reserved.items()):
             if labels.get(label, own) != own:
                 value = labels[label]

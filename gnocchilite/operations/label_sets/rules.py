@@ -36,22 +36,6 @@ def record_default(indexer: Indexer, name: str) -> None:
         indexer.policies.make_labelled_default(name)
 
 
-def keeps_all(new: ArchivePolicy, old: ArchivePolicy) -> bool:
-    """Whether `new` keeps everything that `old` does, as buckets or as the samples that give them."""
-
-    def keeps_buckets(step_ns: int) -> bool:
-        is_own = step_ns in new.stored_granularities_ns
-        if is_own and new.kept_ns(step_ns) < old.kept_ns(step_ns):
-            return False
-        return (is_own and new.methods >= old.methods) or new.raw_timespan_ns >= old.kept_ns(step_ns)
-
-    return (
-        new.expire_by_clock <= old.expire_by_clock
-        and new.raw_timespan_ns >= old.raw_timespan_ns
-        and all(map(keeps_buckets, old.stored_granularities_ns))
-    )
-
-
 class Keeper:
     """It is shown every series, and then adds rules by name. Those lengthen and never shorten."""
 
@@ -68,7 +52,7 @@ class Keeper:
 
     def add_rules(self, now_ns: int) -> None:
         policies, rules = self._policies, [rule for rule in self._indexer.rules.all() if rule.selector]
-        is_safe = cache(lambda old, new: keeps_all(policies[new], policies[old]))
+        is_safe = cache(lambda old, new: policies[new].keeps_all_of(policies[old]))
         alike: dict[frozenset[tuple[int, int]], list[str]] = defaultdict(list)
         for name, changes in sorted(self._changes.items()):
             if not all(itertools.starmap(is_safe, changes)):
@@ -87,7 +71,7 @@ class Keeper:
         live = self._indexer.policies.all()
         made = [each for each in live if each.name.startswith(_STEM)]
         for policy in (*(each for each in policies if each in live), *made):
-            if all(keeps_all(policy, each) for each in policies):
+            if all(policy.keeps_all_of(each) for each in policies):
                 return policy
         spans_ns: dict[int, int] = defaultdict(int)
         for policy, step_ns in (

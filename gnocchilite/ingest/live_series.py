@@ -1,0 +1,121 @@
+"""How many labelled series each tenant that has a quota has in a day.
+
+A process reads them from the index now and then. What is still queued is not there, so each process also
+tells the others, through the change feed, of the series that it admits.
+"""
+
+import logging
+import math
+import threading
+import time
+from contextlib import suppress
+
+import numpy as np
+
+from gnocchilite import _core
+from gnocchilite.backends import Backends
+from gnocchilite.indexer.changes import LABELLED, Changes, Follower, noted
+from gnocchilite.model.errors import Damaged, Unavailable
+from gnocchilite.model.labelled import TENANT
+from gnocchilite.model.matchers import Matcher
+from gnocchilite.model.time import HOUR_NS
+from gnocchilite.series.points import MAX_TIME_NS, Ints, Mask
+
+log = logging.getLogger(__name__)
+
+_DAY_HOURS = 24
+_TRUST_S = 300  # after which the index is read again, for the series that go on through other processes
+_DRAIN_TIMEOUT_S = 2
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.places = _core.Tally()
+        self.from_hour, self.read_at_s = math.inf, -math.inf  # the earliest that it is right for
+        self.is_whole = False
+        self.reading = threading.Lock()
+
+
+class _Tallies(dict[str, _Tally]):
+    """By tenant, since series last left the index."""
+
+    is_drained = are_all_named = False
+
+
+class LiveSeries:
+    """Safe to share between threads. It never fails for the archive, whose outage must stop no write."""
+
+    def __init__(self, backends: Backends) -> None:
+        self._backends, self._tallies = backends, _Tallies()
+        self._follower = Follower(backends.indexer.changes, self._apply)
+
+    def count(self, tenant: str) -> int:
+        """Those with samples in the last 24 hours, and the rest of the first."""
+        now_hour = self._now_hour()
+        return self._tally(tenant, now_hour).places.count(now_hour)
+
+    def tenants(self) -> set[str]:
+        """Under a default quota, all that have such series, and some that had."""
+        tallies = self._current()
+        if not tallies.are_all_named:
+            start_ns = (self._now_hour() - _DAY_HOURS) * HOUR_NS
+            with suppress(Damaged, Unavailable):
+                reading = self._backends.archive.labelled.reading()
+                for tenant in reading.label_values(TENANT, [], start_ns, MAX_TIME_NS):
+                    tallies.setdefault(tenant, _Tally())
+                tallies.are_all_named = True
+        return set(tallies)
+
+    def admit(self, tenant: str, places: Ints, room: int) -> Mask:
+        """Returns those that are refused. None is while it cannot tell which series exist."""
+        now_hour = self._now_hour()
+        tally = self._tally(tenant, min(int(places[:, 1].min()), now_hour))
+        is_new, is_refused = tally.places.admit(places, room if tally.is_whole else MAX_TIME_NS, now_hour)
+        if is_new.any():
+            admitted = tenant, places[is_new].astype("<i8").tobytes()
+            self._backends.indexer.database.transact(lambda each: noted(each).admitted.append(admitted))
+        return is_refused
+
+    def _tally(self, tenant: str, from_hour: int) -> _Tally:
+        tally = self._current().setdefault(tenant, _Tally())
+        with tally.reading:
+            if from_hour < tally.from_hour or time.monotonic() - tally.read_at_s >= _TRUST_S:
+                self._read(tenant, tally, from_hour)
+        return tally
+
+    def _read(self, tenant: str, tally: _Tally, from_hour: int) -> None:
+        now_hour = self._now_hour()
+        # Twice as far back as is needed, so that a backfill which goes backwards reads it but a few times.
+        tally.from_hour, tally.read_at_s = 2 * from_hour - now_hour - 1, time.monotonic()
+        since_hour = max(int(tally.from_hour) - _DAY_HOURS, 0)
+        try:
+            reading = self._backends.archive.labelled.reading()
+            places = reading.places([Matcher(TENANT, "=", tenant)], since_hour * HOUR_NS)
+        except (Damaged, Unavailable) as error:
+            log.warning("The quota of %r refuses no series while the index is unreadable: %s", tenant, error)
+            tally.is_whole = False
+        else:
+            tally.places.forget(since_hour)
+            tally.places.add(places, now_hour)
+            tally.is_whole = True
+
+    def _current(self) -> _Tallies:
+        self._follower.catch_up()
+        tallies, archive = self._tallies, self._backends.archive
+        if not tallies.is_drained:
+            # With a long backlog it goes on without, and finds the rest at a later reading.
+            with suppress(Damaged, Unavailable):
+                archive.refresh(np.arange(archive.layout.sacks), _DRAIN_TIMEOUT_S)
+            tallies.is_drained = True
+        return tallies
+
+    def _apply(self, changes: Changes) -> None:
+        if changes.everything or LABELLED in changes.topics:
+            self._tallies = _Tallies()
+            return
+        for tenant, places in changes.admitted:
+            tally = self._tallies.setdefault(tenant, _Tally())
+            tally.places.add(np.frombuffer(places, "<i8").reshape(-1, 3), self._now_hour())
+
+    def _now_hour(self) -> int:
+        return self._backends.archive.clock() // HOUR_NS

@@ -1,0 +1,112 @@
+import time
+from contextlib import closing
+
+import pytest
+
+from gnocchilite.cli import main
+from gnocchilite.indexer import claims
+from gnocchilite.ingest.quotas import Quotas
+from tests.harness import Api, local_options, write_config
+from tests.promql.support import API, PROTOBUF, named, post, write_request
+
+NOW = int(time.time())
+
+
+@pytest.fixture
+def drop(tmp_path, capsys):
+    config = write_config(tmp_path / "conf", local_options(tmp_path))
+
+    def drop(*arguments, status=0):
+        capsys.readouterr()
+        assert main(["drop", "--config-file", str(config), *arguments]) == status
+        return capsys.readouterr()[status]
+
+    return drop
+
+
+def send(api, value, *labels, user="ada"):
+    body = write_request([(each, [(NOW - 100 + value, value)]) for each in labels])
+    return api.call("POST", f"{API}/write", body, user, PROTOBUF)
+
+
+def stored(api, user="ada"):
+    """The values of each series, by those of its labels."""
+    api.drain()
+    found = post(api, "query", user, query='{__name__!=""}[1h]', time=NOW).json["data"]["result"]
+    return {" ".join(each["metric"].values()): [int(value) for _, value in each["values"]] for each in found}
+
+
+def rejected(api, kind):
+    return [(row["series"], row["count"]) for row in api.ok("GET", f"/v1/rejected?kind={kind}", user="ada")]
+
+
+def test_a_series_is_dropped_and_counted_for_as_long_as_the_rule_holds(api, drop):
+    both = named("hits", id="1"), named("up")
+    send(api, 1, *both)
+    drop("flood", 'hits{__tenant__="ada"}')
+    Quotas(api.backends).set("ada", 2)
+    assert [send(api, value, *both, named("hits", id="2")).status_code for value in (2, 3)] == [204, 204]
+    assert send(api, 4, both[0]).status_code == 204
+    send(api, 4, both[0], user="bob")
+    assert rejected(api, "dropped") == [("drop rule flood", 5)]
+    assert drop() == 'flood: drops hits{__tenant__="ada"}; 5 samples so far\n'
+    assert drop("flood", "--remove") == "No rule drops anything.\n"
+    send(api, 5, *both)
+    assert stored(api) == {"hits 1": [1, 5], "up": [1, 2, 3, 5]}
+    assert stored(api, "bob") == {"hits 1": [4]}
+
+
+def test_a_label_is_dropped_from_series_that_stay_apart(api, drop):
+    drop("builds", '{job="a"}', "--label", "build")
+    drop("shas", "up", "--label", "sha")
+    for value in (1, 2):
+        sent = (
+            named("up", job="a", build="7", sha="f"),
+            named("m", job="a", build="8"),
+            named("m", job="b", build="9"),
+        )
+        assert send(api, value, *sent).status_code == 204
+    assert stored(api) == {"up a": [1, 2], "m a": [1, 2], "m 9 b": [1, 2]}
+    assert rejected(api, "dropped") == [("drop rule builds", 4)]
+
+
+def test_series_that_would_merge_are_refused_in_every_process_until_the_first_has_stopped(
+    api, drop, tmp_path, monkeypatch
+):
+    first, second = named("m", pod="a"), named("m", pod="b")
+    drop("pods", "m", "--label", "pod")
+    with closing(Api(tmp_path)) as other:
+        assert send(api, 1, first).status_code == 204
+        for process, value in ((api, 2), (other, 3)):
+            reply = send(process, value, second)
+            assert (reply.status_code, "would be merged" in reply.text) == (400, True)
+        assert send(other, 4, second, first).status_code == 400
+        assert (rejected(api, "refused"), rejected(api, "skipped")) == ([('m{pod="b"}', 3)], [])
+        monkeypatch.setattr(claims, "LAPSES_AFTER_S", 0)
+        assert send(api, 5, second).status_code == 204
+    assert rejected(api, "skipped") == [('m{pod="b"}', 0)]
+    assert stored(api) == {"m": [1, 4, 5]}
+
+
+def test_a_series_that_never_had_the_label_goes_on(api, drop):
+    drop("ids", "m", "--label", "id")
+    assert send(api, 1, named("m", id="1"), named("m"), named("m", id="2")).status_code == 400
+    assert sorted(rejected(api, "refused")) == [('m{id="1"}', 1), ('m{id="2"}', 1)]
+    assert stored(api) == {"m": [1]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("a", '{creator="ada"}'), 'write __tenant__="ada"'),
+        (("a", "{}"), "at least one"),
+        (("a", "m", "--label", "__tenant__"), "makes no sense"),
+        (("a", "m", "--label", "le"), "makes no sense"),
+        (("a", 'm{id!=""}', "--label", "id"), "which is dropped"),
+        (("a",), "then a selector"),
+        (("a", "--remove"), "No drop rule is named a"),
+    ],
+)
+def test_a_wrong_rule_is_refused(api, drop, arguments, cause):
+    assert cause in drop(*arguments, status=1)
+    assert drop() == "No rule drops anything.\n"

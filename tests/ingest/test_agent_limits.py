@@ -42,7 +42,8 @@ def test_too_much_at_once_and_a_full_backlog(tmp_path, path):
 
 @pytest.mark.parametrize("path", [*LINES, PATH])
 def test_over_a_quota_the_known_series_go_on(tmp_path, path):
-    with contextlib.closing(Api(tmp_path, {"api": {"max_metrics_per_tenant": 1}})) as api:
+    quota = 2 if path.startswith("/v1/influxdb") else 1  # there a series is a metric of a resource
+    with contextlib.closing(Api(tmp_path, {"api": {"max_metrics_per_tenant": quota}})) as api:
         assert send(api, path, "known")[0] < 300
         api.drain()
         status, message = send(api, path, "new")

@@ -20,7 +20,7 @@ from sqlalchemy.types import TypeDecorator, TypeEngine
 
 from gnocchilite.indexer.sql.engines import mysql_collation
 
-REVISION = "0012"
+REVISION = "0013"
 VERSION_TABLE = "gnocchilite_version"
 
 # Migrations use these two types: never change one.

@@ -5,8 +5,8 @@ from sqlalchemy import BigInteger, Column, inspect
 
 from gnocchilite.indexer.sql.schema import RowKey
 
-revision = "0012"
-down_revision = "0011"
+revision = "0013"
+down_revision = "0012"
 
 
 def upgrade() -> None:

@@ -119,6 +119,17 @@ def buckets_of(
             yield aggregate(points[piece], step_ns, methods)
 
 
+def with_lone_points(stored: Table, lone: Points, step_ns: int) -> Table:
+    """Add the buckets that lone points stand for. Where one is stored too, that is the later, and counts."""
+    if not len(lone):
+        return stored
+    table = aggregate(lone, step_ns, list(stored.columns))
+    if not len(stored):
+        return table
+    table = Table.concatenate([table, stored])
+    return table[settled_order(table.keys, table.times_ns, last_wins=True)]
+
+
 def _with_rates(points: Points, rows: Ints, step_ns: int, methods: Collection[str]) -> Table:
     """The buckets of these rows. One whose first difference is not known has no `rate:` methods."""
     first = max(0, rows[0] - 1)

@@ -164,6 +164,12 @@ class ArchivePolicy:
             return False
         return granularity_ns >= HOUR_NS or self.kept_ns(granularity_ns) > self.raw_timespan_ns
 
+    @property
+    def lone_granularity_ns(self) -> int:
+        """Where a bucket of one measure is not stored, as the measure outlives it and says all; or 0."""
+        finest_ns = min(self.stored_granularities_ns, default=0)
+        return 0 if not finest_ns or self.has_rate or self.has_summaries(finest_ns) else finest_ns
+
     def methods_at(self, granularity_ns: int) -> frozenset[str]:
         """The columns of one archive."""
         return self.methods | SUMMARY_METHODS if self.has_summaries(granularity_ns) else self.methods

@@ -18,6 +18,7 @@ from gnocchilite.archive import (
 )
 from gnocchilite.model.labelled import NAME
 from gnocchilite.model.metrics import Metric
+from gnocchilite.model.policies import RAW_NS
 from gnocchilite.model.text import shown
 from gnocchilite.model.time import SECOND_NS, format_timestamp
 from gnocchilite.operations.reshard import service_stopped
@@ -150,7 +151,7 @@ class Checker:
 
 def _describe(loss: Loss | LabelledLoss) -> str:
     step_ns, extent = loss.header.granularity_ns, loss.extent
-    what = f"the archive at {step_ns / SECOND_NS:g} s" if step_ns else "raw data"
+    what = f"the archive at {step_ns / SECOND_NS:g} s" if step_ns > RAW_NS else "raw data"
     if isinstance(loss, LabelledLoss):
         others = {Content.INDEX: "the index", Content.SUMMARIES: "the summary"}
         what = f"{others.get(loss.header.content, what)} of labelled series"

@@ -23,6 +23,7 @@ POLICIES = [
     ([(7, None), (30, None)], ["sum", "median", "rate:mean", "rate:count"], 180),
     ([(20, None)], ["sum", "last", "rate:sum"], 0),
     ([(10, 60), (30, None)], ["mean", "std", "first"], 270),
+    ([(5, 50), (60, None)], ["mean", "std", "last"], 300),  # whose lone points stand for their buckets
 ]
 
 

@@ -28,6 +28,7 @@ POLICIES = [
     ([(30, 25)], ["90pct", "max", "rate:last", "rate:sum", "rate:13pct"], None),
     ([(5, None), (20, 50)], ["mean", "median", "rate:max"], 240),
     ([(60, None)], ["last"], 100),
+    ([(3, 40), (30, 5)], ["mean", "std", "median"], None),
 ]
 HOUR = 3600 * SECOND
 YEAR = 365 * 24 * HOUR

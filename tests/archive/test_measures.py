@@ -176,3 +176,29 @@ def test_a_correction_is_not_restarted_by_work_on_other_keys(bench, monkeypatch)
     wanted = {1: dict(minutes(0, 5) + minutes(25, 40)), 2: dict(minutes(0, 46)), 3: dict(minutes(6, 40))}
     assert bench.process().read(policy, [1, 2, 3]) == wanted
     assert bench.process().measures(policy, 1) == wanted[1]
+
+
+def test_a_measure_that_is_alone_in_its_bucket_is_stored_once(bench):
+    policy, worker = bench.policy([(60, 100)], ["sum", "std"]), bench.process()
+    sent = dict([*minutes(0, 151), (START + 140 * MINUTE + 1, 7)])
+    store(bench, worker, (1, policy, list(sent.items())))
+    assert sum(run.rows for run in worker.blocks()) == len(sent)  # one bucket has two, and one is open
+    store(
+        bench,
+        worker,
+        (1, policy, [late := (START + 120 * MINUTE + 1, 1), again := (START + 121 * MINUTE, 0)]),
+    )
+    sent |= dict([late, again])
+
+    def assert_serves(first_minute):
+        for method in policy.methods:
+            exact = reference.buckets(
+                {at: sent[at] for at in sent if at >= START + first_minute * MINUTE}, MINUTE, method
+            )
+            assert worker.read(policy, [1], method)[1] == pytest.approx(exact)
+
+    assert_serves(51)
+    policy = change(bench, policy, definitions=(Definition(MINUTE, 1000),), stated_raw_ns=0)
+    worker.expire()
+    assert raw_rows(worker) < 9
+    assert_serves(50)  # the measures had reached one bucket further back

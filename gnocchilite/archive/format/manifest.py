@@ -47,6 +47,7 @@ class RunHeader(Struct, frozen=True, array_like=True):
     order: int  # the manifest version that brought its newest rows
     policy_id: int = 0  # blocks only
     granularity_ns: int = 0  # blocks only
+    alone_in_ns: int = 0  # raw blocks only: each point is also its whole bucket of this granularity
 
 
 class Run(Struct, frozen=True, array_like=True):
@@ -236,5 +237,16 @@ def segments_of(manifest: Manifest, *kinds: Kind) -> list[Run]:
 
 
 def blocks_of(blocks: Iterable[Run], policy_id: int, granularity_ns: int) -> list[Run]:
+    """Lowest precedence first. Lone points are only ever the first of their time, whatever their order."""
     family = policy_id, granularity_ns
-    return [run for run in blocks if (run.header.policy_id, run.header.granularity_ns) == family]
+    runs = [run for run in blocks if (run.header.policy_id, run.header.granularity_ns) == family]
+    return sorted(runs, key=lambda run: not run.header.alone_in_ns)
+
+
+def lone_blocks_of(blocks: Iterable[Run], policy_id: int, granularity_ns: int) -> list[Run]:
+    """The raw blocks whose points stand for their buckets of this granularity."""
+    return [
+        run
+        for run in blocks
+        if run.header.alone_in_ns == granularity_ns and run.header.policy_id == policy_id
+    ]

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from gnocchilite.archive.format.manifest import Loss, Manifest, Run, blocks_of
-from gnocchilite.archive.raw import as_points, between, overlaid
+from gnocchilite.archive.format.manifest import Loss, Manifest, Run, blocks_of, lone_blocks_of
+from gnocchilite.archive.raw import as_points, between, overlaid, with_lone_points
 from gnocchilite.archive.read.fetcher import Fetcher, Request
 from gnocchilite.archive.read.lookup import whole_states
 from gnocchilite.archive.read.row_filter import RowFilter, Spans, key_ranges, pieces
@@ -29,6 +29,16 @@ class Rows:
 
     def blocks_of(self, policy: ArchivePolicy, granularity_ns: int) -> list[Run]:
         return blocks_of(self._blocks, policy.id, granularity_ns)
+
+    def lone_blocks_of(self, policy: ArchivePolicy, granularity_ns: int) -> list[Run]:
+        return lone_blocks_of(self._blocks, policy.id, granularity_ns)
+
+    def buckets(self, policy: ArchivePolicy, step_ns: int, row_filter: RowFilter) -> Table:
+        """With every column that the policy has. The filter's times are on edges of buckets."""
+        stored = self.table(self.blocks_of(policy, step_ns), row_filter, sorted(policy.methods_at(step_ns)))
+        return with_lone_points(
+            stored, self.points(self.lone_blocks_of(policy, step_ns), row_filter), step_ns
+        )
 
     def table(self, runs: Sequence[Run], row_filter: RowFilter, columns: Sequence[str]) -> Table:
         [pages] = self._fetcher.pages(Request(runs, row_filter))

@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnocchilite.archive.format.manifest import Extent, Kind, Loss, Manifest, Run, blocks_of, segments_of
+from gnocchilite.archive.format.manifest import (
+    Extent,
+    Kind,
+    Loss,
+    Manifest,
+    Run,
+    blocks_of,
+    lone_blocks_of,
+    segments_of,
+)
 from gnocchilite.archive.format.pages import Page
 from gnocchilite.archive.raw import (
     after_last_gap,
@@ -14,6 +23,7 @@ from gnocchilite.archive.raw import (
     between,
     buckets_of,
     overlaid,
+    with_lone_points,
     without_stand_ins,
 )
 from gnocchilite.archive.read.fetcher import Request
@@ -23,7 +33,7 @@ from gnocchilite.archive.read.rows import Rows
 from gnocchilite.archive.states import States
 from gnocchilite.archive.windows import ceil_to, newest_until, open_from, raw_retained_from, retained_from
 from gnocchilite.model.errors import Damaged
-from gnocchilite.model.policies import RATE, RAW, RAW_NS, ArchivePolicy
+from gnocchilite.model.policies import RATE, RAW, RAW_NS, SUMMARY, ArchivePolicy
 from gnocchilite.model.time import format_timestamp
 from gnocchilite.series.points import MAX_TIME_NS, NO_POINTS, Ints, Points, is_absent
 from gnocchilite.series.runs import floor_to, run_starts, settled_order, spread
@@ -94,7 +104,7 @@ class Scan:
             Request(self._runs_with_states(manifest, raw), RowFilter(keys)),
             Request(segments_of(manifest, Kind.COLD, Kind.KEPT), raw),
             Request(segments_of(manifest, Kind.FRESH), raw),
-            *(_block_request(selection, blocks, keys) for selection in self._selections),
+            *(request for each in self._selections for request in _block_requests(each, blocks, keys)),
         ]
 
     def _runs_with_states(self, manifest: Manifest, raw: RowFilter) -> Sequence[Run]:
@@ -131,16 +141,16 @@ class Scan:
             raw = after_last_gap(raw)
         for number, selection in enumerate(self._selections):
             policy, step_ns, method, _, start_ns, stop_ns = selection
+            stored_pages, lone_pages = block_pages[2 * number : 2 * number + 2]
             if selection.is_raw:
-                layers = block_pages[number], kept_pages, fresh_pages
+                layers = stored_pages, kept_pages, fresh_pages
                 yield self._from_measures(selection._replace(keys=keys), layers, states)
                 continue
             points = _unrolled(selection, raw, states)
-            if block_pages[number]:
-                rolled = (
-                    RowFilter(keys, start_ns, stop_ns).buckets(block_pages[number], [method]).points(method)
-                )
-                points = _followed_by(rolled, points)
+            if stored_pages or lone_pages:
+                wanted = RowFilter(keys, start_ns, stop_ns)
+                stored, lone = wanted.buckets(stored_pages, [method]), as_points(wanted.points(lone_pages))
+                points = _followed_by(with_lone_points(stored, lone, step_ns).points(method), points)
             if changed := [each.redone[number] for each in of_sacks if each.redone]:
                 points = overlaid(points, *changed)
                 points = points.where(~is_absent(points.values))
@@ -155,7 +165,7 @@ class Scan:
     ) -> Points:
         """`layers` are the pages of blocks, of older segments, and of fresh ones."""
         policy, step_ns, method, keys, start_ns, stop_ns = selection
-        row_filter = _block_request(selection, (), keys).row_filter
+        row_filter = _block_requests(selection, (), keys)[0].row_filter
         rolled, kept, fresh = (as_points(row_filter.points(pages)) for pages in layers)
         from_ns: Ints | int = start_ns
         if states:
@@ -178,11 +188,15 @@ class Scan:
         return newest_ns
 
 
-def _block_request(selection: Selection, blocks: Sequence[Run], keys: Ints) -> Request:
+def _block_requests(selection: Selection, blocks: Sequence[Run], keys: Ints) -> tuple[Request, Request]:
+    """For its stored rows, and for the lone points that stand for others."""
     policy, step_ns, method, _, start_ns, stop_ns = selection
+    is_plain = not (policy.is_raw(step_ns) or method.startswith((RATE, SUMMARY)))
+    lone = lone_blocks_of(blocks, policy.id, step_ns) if is_plain else ()
     if policy.is_raw(step_ns):
         step_ns, start_ns = RAW_NS, 0 if method.startswith(RATE) else start_ns
-    return Request(blocks_of(blocks, policy.id, step_ns), RowFilter(keys, start_ns, stop_ns))
+    row_filter = RowFilter(keys, start_ns, stop_ns)
+    return Request(blocks_of(blocks, policy.id, step_ns), row_filter), Request(lone, row_filter)
 
 
 def _unrolled(selection: Selection, raw: Points, states: States | None) -> Points:

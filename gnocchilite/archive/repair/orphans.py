@@ -17,6 +17,8 @@ from gnocchilite.model.policies import METHODS, RAW_NS, ArchivePolicy, Definitio
 from gnocchilite.model.time import SECOND_NS
 from gnocchilite.storage import Range
 
+_USUAL_METHODS = frozenset({"mean", "min", "max", "sum", "std", "count"})
+
 
 class Orphans:
     RECOVERED = "recovered"  # the name and creator of what is made for them
@@ -45,7 +47,7 @@ class Orphans:
             return []
         sacks = map(self._archive.sack, range(self._archive.layout.sacks))
         blocks = [run for sack in sacks for run in sack.blocks(sack.snapshot(sack.pointer()).manifest)]
-        blocks = [run for run in blocks if run.header.granularity_ns != RAW_NS]
+        blocks = [run for run in blocks if run.header.granularity_ns != RAW_NS or run.header.alone_in_ns]
         for policy_id in sorted(missing):
             policy = self._inferred(policy_id, [run for run in blocks if run.header.policy_id == policy_id])
             self._indexer.policies.recover(policy)
@@ -61,9 +63,11 @@ class Orphans:
                 policy_id, name, 86400, (Definition(SECOND_NS, None),), frozenset({"mean", "last"})
             )
         steps = tuple(
-            Definition(step_ns, None) for step_ns in sorted({run.header.granularity_ns for run in blocks})
+            Definition(step_ns, None)
+            for step_ns in sorted({run.header.alone_in_ns or run.header.granularity_ns for run in blocks})
         )
         methods = METHODS.intersection(name for index in indexes.values() for name in index.columns)
+        methods = methods or _USUAL_METHODS  # lone points do not tell
         return ArchivePolicy(policy_id, name, 0, steps, methods)
 
     def recover_metrics(self, orphans: States) -> None:

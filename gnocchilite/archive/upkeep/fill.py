@@ -57,6 +57,7 @@ class Fill:
         """The end of the rolled buckets for which the blocks lack a row or a method."""
         old, new, rolled_ns = self._old, self._new, floor_to(self._states.rolled_ns, step_ns)
         is_stored = old.id == new.id and step_ns in old.stored_granularities_ns
+        is_stored &= not self._rows.lone_blocks_of(old, step_ns)
         if is_stored and old.methods_at(step_ns) >= new.methods_at(step_ns):
             return np.minimum(rolled_ns, self.retained_from(old, step_ns))
         return rolled_ns
@@ -87,14 +88,18 @@ class Fill:
             for each_ns in reversed(old.stored_granularities_ns)
             if step_ns % each_ns == 0
         }
-        runs = [run for each_ns in sources for run in rows.blocks_of(old, each_ns)]
+        runs = [
+            run
+            for each_ns in sources
+            for run in (*rows.blocks_of(old, each_ns), *rows.lone_blocks_of(old, each_ns))
+        ]
         for some, start_ns, stop_ns in (
             rows.in_pieces(runs, lacking, step_ns, 2 * len(methods)) if runs else ()
         ):
             row_filter = RowFilter(some.keys, start_ns, min(stop_ns, int(until_ns.max())))
             found, cells_before = [], 0
             for each_ns, unbroken_ns in sources.items():
-                table = rows.table(rows.blocks_of(old, each_ns), row_filter, sorted(old.methods_at(each_ns)))
+                table = rows.buckets(old, each_ns, row_filter)
                 table = table[between(table, keys, unbroken_ns, until_ns)]
                 found.append(derive(table, step_ns, methods))
                 cells_before += _cells(table) if (old.id, each_ns) == (self._new.id, step_ns) else 0

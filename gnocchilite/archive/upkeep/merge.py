@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
+import msgspec
+
 from gnocchilite.archive.format.manifest import Kind, Manifest, Run, segments_of
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.tuning import Tuning
@@ -37,7 +39,7 @@ def _families(runs: Iterable[Run], tuning: Tuning) -> Iterator[list[Run]]:
     """Neighbours that may be merged. A final block parts them, until expiry has shrunk it."""
     families = defaultdict(list)
     for run in runs:
-        families[run.header.kind, run.header.policy_id, run.header.granularity_ns].append(run)
+        families[msgspec.structs.replace(run.header, order=0)].append(run)
     for family in families.values():
         for is_final, neighbours in groupby(family, lambda run: _is_final(run, tuning)):
             if not is_final:

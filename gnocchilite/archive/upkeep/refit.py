@@ -5,14 +5,14 @@ from functools import partial
 
 import msgspec
 
-from gnocchilite.archive.format.manifest import Kind, Manifest, Part, Run, segments_of
+from gnocchilite.archive.format.manifest import Kind, Manifest, Part, Run, RunHeader, segments_of
 from gnocchilite.archive.format.objects import Draft
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.upkeep.fill import Fill
 from gnocchilite.archive.upkeep.rewrite import Rewrite, Work
 from gnocchilite.archive.upkeep.roll import roll
 from gnocchilite.indexer.metrics.policies import raise_raw_since
-from gnocchilite.model.policies import ArchivePolicy, Shape
+from gnocchilite.model.policies import RAW_NS, ArchivePolicy, Shape
 
 
 def due_refit(sack: Sack, manifest: Manifest) -> Work | None:
@@ -62,7 +62,13 @@ def _refit(old: ArchivePolicy, new: ArchivePolicy, sack: Sack, base: Snapshot) -
 class _Refit(Rewrite):
     def run(self, old: ArchivePolicy, new: ArchivePolicy) -> bool:
         blocks = [run for step_ns in _lengthened(old, new) for run in self.rows.blocks_of(old, step_ns)]
-        trimmed = [self._trimmed(old, run) for run in blocks]
+        replacements = [self._trimmed(old, run) for run in blocks]
+        if not _only_shortens(old, new):
+            # Their buckets are stored below, and may outlive them. So from now on they are only raw points.
+            blocks += (lone := [run for run in self.rows.blocks_of(old, RAW_NS) if run.header.alone_in_ns])
+            replacements += (
+                msgspec.structs.replace(run, header=RunHeader(Kind.BLOCK, 0, old.id, RAW_NS)) for run in lone
+            )
         since_ns, shape = 0, new.shape
         for states in () if _only_shortens(old, new) else self.all_states():
             # The others have every point that they ever had in a segment.
@@ -74,7 +80,7 @@ class _Refit(Rewrite):
             return msgspec.structs.replace(manifest, shapes=manifest.shapes | {new.id: shape}), None
 
         also = partial(raise_raw_since, times_ns={new.id: since_ns})
-        return self.commit(blocks, [*trimmed, *self.written()], amend, also)
+        return self.commit(blocks, [*replacements, *self.written()], amend, also)
 
     def _trimmed(self, old: ArchivePolicy, run: Run) -> Run:
         """Without any expired row."""

@@ -99,9 +99,11 @@ class Rewrite:
                 until_ns[states.policy_ids == policy.id] = expired_until(policy, self.now_ns)
         return until_ns
 
-    def writer(self, kind: Kind, policy_id: int = 0, granularity_ns: int = 0, layer: int = 0) -> RunWriter:
+    def writer(
+        self, kind: Kind, policy_id: int = 0, granularity_ns: int = 0, layer: int = 0, alone_in_ns: int = 0
+    ) -> RunWriter:
         """For a run that `written` returns. Rows that do not sort after the others need their own layer."""
-        header = RunHeader(kind, self.base.pointer.version + 1, policy_id, granularity_ns)
+        header = RunHeader(kind, self.base.pointer.version + 1, policy_id, granularity_ns, alone_in_ns)
         if (header, layer) not in self._writers:
             self._writers[header, layer] = self.sack.writer(self.base, header)
         return self._writers[header, layer]
@@ -114,9 +116,9 @@ class Rewrite:
         for table in buckets_of(raw, due, step_ns, methods, self.tuning.rows_at_once(len(methods))):
             self.writer(Kind.BLOCK, policy.id, step_ns).add(table)
 
-    def write_raw(self, policy: ArchivePolicy, raw: Points) -> None:
+    def write_raw(self, policy: ArchivePolicy, raw: Points, alone_in_ns: int = 0) -> None:
         if len(raw):
-            self.writer(Kind.BLOCK, policy.id, RAW_NS).add(as_table(raw))
+            self.writer(Kind.BLOCK, policy.id, RAW_NS, alone_in_ns=alone_in_ns).add(as_table(raw))
 
     def write_states(self, states: States, held: Points = NO_POINTS) -> None:
         """As a cold segment, with any points that their open buckets need."""

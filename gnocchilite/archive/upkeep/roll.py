@@ -29,8 +29,8 @@ from gnocchilite.archive.tuning import Tuning
 from gnocchilite.archive.upkeep.rewrite import ALL_KEYS, Rewrite
 from gnocchilite.archive.windows import by_policy, ceil_to, open_from, raw_stored_from, stored_from
 from gnocchilite.model.policies import ArchivePolicy
-from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Points, Table
-from gnocchilite.series.runs import floor_to, locate
+from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Mask, Points, Table
+from gnocchilite.series.runs import floor_to, locate, run_lengths, run_starts
 
 _REDONE = 1  # the layer of buckets that late points changed
 
@@ -101,15 +101,20 @@ class _Roll(Rewrite):
         states.set_raw_from(raw_stored_from(states, policy, self.now_ns))
         states.rolled_ns[:] = np.maximum(before_ns, floor_to(states.newest_ns, policy.coarsest_ns))
         states.revise()
-        points = after_last_gap(raw)
+        raw = after_last_gap(raw)
+        unstored = _newly_rolled(policy, raw, states, before_ns)
         for step_ns in policy.stored_granularities_ns:
             from_ns = np.maximum(floor_to(before_ns, step_ns), ceil_to(complete_ns, step_ns))
             from_ns = np.maximum(from_ns, stored_from(states, policy, step_ns, self.now_ns))
-            due = between(points, keys, from_ns, floor_to(states.rolled_ns, step_ns))
+            due = between(raw, keys, from_ns, floor_to(states.rolled_ns, step_ns))
+            if step_ns == policy.lone_granularity_ns:
+                is_lone = due & _is_alone(raw, step_ns)
+                self.write_raw(policy, raw[is_lone], alone_in_ns=step_ns)
+                due, unstored = due & ~is_lone, unstored & ~is_lone
             methods = policy.methods_at(step_ns)
-            for table in buckets_of(points, due, step_ns, methods, self.tuning.rows_at_once(len(methods))):
+            for table in buckets_of(raw, due, step_ns, methods, self.tuning.rows_at_once(len(methods))):
                 self.writer(Kind.BLOCK, policy.id, step_ns).add(self._keep_earlier(table, policy, step_ns))
-        self.write_raw(policy, overlaid(late, _newly_rolled(policy, raw, states, before_ns)))
+        self.write_raw(policy, overlaid(late, raw[unstored]))
 
     def _redo(self, policy: ArchivePolicy, states: States, late: Points) -> None:
         methods = {step_ns: policy.methods_at(step_ns) for step_ns in policy.stored_granularities_ns}
@@ -128,9 +133,17 @@ class _Roll(Rewrite):
         return buckets[~among(buckets, self.rows.table(self.rows.blocks_of(policy, step_ns), row_filter, []))]
 
 
-def _newly_rolled(policy: ArchivePolicy, raw: Points, states: States, rolled_before_ns: Ints) -> Points:
+def _newly_rolled(policy: ArchivePolicy, raw: Points, states: States, rolled_before_ns: Ints) -> Mask:
     """The raw points that no block has yet."""
     open_ns = open_from(rolled_before_ns, policy)
     # The point before the first is in a block, unless the raw points begin here.
     from_ns = np.where(states.raw_from_ns >= open_ns, 0, open_ns)
-    return raw[needed(raw, states.keys, open_ns) & between(raw, states.keys, from_ns, states.rolled_ns)]
+    return needed(raw, states.keys, open_ns) & between(raw, states.keys, from_ns, states.rolled_ns)
+
+
+def _is_alone(raw: Points, step_ns: int) -> Mask:
+    """The measures that have a bucket to themselves. A NaN may be a marker or a stand-in, so none counts."""
+    starts = run_starts(raw.keys, floor_to(raw.times_ns, step_ns))
+    is_alone = np.zeros(len(raw), bool)
+    is_alone[starts] = run_lengths(starts, len(raw)) == 1
+    return is_alone & ~np.isnan(raw.values)

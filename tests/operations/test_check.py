@@ -92,7 +92,7 @@ def test_lost_rows_are_named_and_refused_until_the_loss_is_accepted(api, tmp_pat
     for flags in ({}, {"repair": True}):
         is_sound, report = check(api, **flags)
         assert not is_sound
-        assert "the archive at 300 s from 2023-11-14T22:15:00+00:00 to 2023-11-14T23:45:00+00:00" in report
+        assert "raw data from 2023-11-14T22:15:00+00:00 to 2023-11-14T23:45:00+00:00" in report
         assert {metric for metric in metrics if metric in report} == neighbours
     api = restart()
     post(api, metrics, [30])

@@ -92,8 +92,7 @@ class _Move(Correction):
             row_filter = RowFilter(
                 states.keys, max(start_ns, int(fill.retained_from(old, step_ns)[0])), stop_ns
             )
-            table = self.rows.table(self.rows.blocks_of(old, step_ns), row_filter, sorted(old.methods))
-            had.append((_filled(table, old), step_ns))
+            had.append((_filled(self.rows.buckets(old, step_ns, row_filter), old), step_ns))
         span_ns = max(start_ns, int(fill.raw_from_ns[0])), stop_ns
         raw = without_stand_ins(self.rows.raw(old, states, Spans.alike(states.keys, span_ns)))
         had.append((raw.times_ns[between(raw, states.keys, *span_ns)], RAW_NS))

@@ -34,7 +34,7 @@ class Rows:
         return lone_blocks_of(self._blocks, policy.id, granularity_ns)
 
     def buckets(self, policy: ArchivePolicy, step_ns: int, row_filter: RowFilter) -> Table:
-        """With every column that the policy has. The filter's times are on edges of buckets."""
+        """With every column that the policy has."""
         stored = self.table(self.blocks_of(policy, step_ns), row_filter, sorted(policy.methods_at(step_ns)))
         return with_lone_points(
             stored, self.points(self.lone_blocks_of(policy, step_ns), row_filter), step_ns

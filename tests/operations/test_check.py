@@ -60,9 +60,7 @@ def test_a_sound_installation_passes(api):
     stock(api)
     is_sound, report = check(api)
     assert is_sound
-    assert report.startswith(
-        f"Checked {12 * 50} rows in"
-    )  # each has 30 points, 19 buckets and one point twice
+    assert report.startswith(f"Checked {12 * 31} rows in")  # one point of each is in a block and a segment
 
 
 @pytest.mark.parametrize("victim", ["manifest", "manifest alone", "catalog", "index"])

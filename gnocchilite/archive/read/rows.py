@@ -12,7 +12,7 @@ from gnocchilite.archive.read.row_filter import RowFilter, Spans, key_ranges, pi
 from gnocchilite.archive.states import States
 from gnocchilite.archive.tuning import Tuning
 from gnocchilite.archive.windows import open_from, raw_retained_from, raw_stored_from
-from gnocchilite.model.policies import RAW, RAW_NS, ArchivePolicy
+from gnocchilite.model.policies import RAW, RAW_NS, SUMMARY_METHODS, ArchivePolicy
 from gnocchilite.series.points import MAX_TIME_NS, Ints, Points, Table
 from gnocchilite.series.runs import settled_order
 
@@ -34,8 +34,10 @@ class Rows:
         return lone_blocks_of(self._blocks, policy.id, granularity_ns)
 
     def buckets(self, policy: ArchivePolicy, step_ns: int, row_filter: RowFilter) -> Table:
-        """With every column that the policy has."""
-        stored = self.table(self.blocks_of(policy, step_ns), row_filter, sorted(policy.methods_at(step_ns)))
+        """With the policy's methods, and with summaries where there are any."""
+        stored = self.table(
+            self.blocks_of(policy, step_ns), row_filter, sorted(policy.methods | SUMMARY_METHODS)
+        )
         return with_lone_points(
             stored, self.points(self.lone_blocks_of(policy, step_ns), row_filter), step_ns
         )

@@ -17,7 +17,7 @@ from gnocchilite.archive.read.row_filter import RowFilter, Spans
 from gnocchilite.archive.states import States
 from gnocchilite.archive.upkeep.rewrite import Rewrite
 from gnocchilite.archive.windows import ceil_to, if_any_before, open_from, raw_since, retained_from
-from gnocchilite.model.policies import RAW_NS, ArchivePolicy
+from gnocchilite.model.policies import RAW_NS, SUMMARY_METHODS, ArchivePolicy
 from gnocchilite.series.derive import derive
 from gnocchilite.series.points import ABSENT, Ints, Table, is_absent
 from gnocchilite.series.runs import floor_to, settled_order
@@ -79,7 +79,8 @@ class Fill:
     def from_buckets(self, step_ns: int) -> Iterator[Table]:
         """The buckets from before the measures. A row keeps what it had, since it replaces the old one."""
         old, rows, keys = self._old, self._rows, self._states.keys
-        methods, from_ns = self._new.methods_at(step_ns), self.retained_from(self._new, step_ns)
+        # These buckets have outlived their measures, so they keep any summary that they can have.
+        methods, from_ns = self._new.methods | SUMMARY_METHODS, self.retained_from(self._new, step_ns)
         until_ns = np.minimum(ceil_to(self.raw_from_ns, step_ns), self._lacking_until(step_ns))
         if not len(lacking := self._states[from_ns < until_ns]):
             return

@@ -1,6 +1,6 @@
 """A seeded life of an installation over HTTP, held to plain arithmetic on the measures that got a 2xx.
 
-It mixes late measures, rolls, expiry, changed policies, moves and revisions, over metrics and labelled series.
+It mixes late measures, rolls, expiry, changed policies, moves and revisions, over both kinds of series.
 Every policy keeps its hours for ever, so whole hours always have an exact answer.
 """
 

@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.harness import Service
 from tests.servers.programs import require_program
 from tests.ui.cloud import fill
+from tests.ui.scraping import scraping
 
 OFFLINE = ("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update")
 expect.set_options(timeout=30_000)
@@ -23,6 +24,16 @@ def service(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
+def scraped(tmp_path_factory):
+    """Another service, with only what a real Prometheus has written in the last minutes, as `admin`."""
+    with Service(tmp_path_factory.mktemp("scraped"), {"api": {"processes": 1}}) as service:
+        with scraping(service):
+            pass
+        service.drain()
+        yield service
+
+
+@pytest.fixture(scope="package")
 def browser():
     chromium = require_program("chromium")
     with sync_playwright() as playwright:
@@ -30,16 +41,20 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser, service):
-    """Opens a view. The browser sends the login only once it is challenged, as when a person types it."""
+def visit(browser, request):
+    """Opens a view, of `service` unless `at` is another.
+
+    The browser sends the login only once it is challenged, as when a person types it.
+    """
     faults = []
 
-    def visit(user="admin", device=None, at=service, **view):
+    def visit(user="admin", device=None, at=None, **view):
+        root = at.url if at else f"{request.getfixturevalue('service').url}/metric"
         context = browser.new_context(http_credentials={"username": user, "password": ""}, **(device or {}))
         page = contexts.enter_context(context).new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda message: "Failed to load" in message.text or faults.append(message.text))
-        page.goto(f"{at.url}{'/metric' * (at is service)}/ui?{urlencode(view)}")
+        page.goto(f"{root}/ui?{urlencode(view)}")
         return page
 
     with contextlib.ExitStack() as contexts:

@@ -26,20 +26,11 @@ from tests.ui.cloud import (
     spelled,
     write,
 )
+from tests.ui.controls import PHONE, cell, search
 
 pytestmark = pytest.mark.slow
 
 AGENT = Path(__file__).parents[2] / "examples" / "agent.py"
-PHONE = {"viewport": {"width": 320, "height": 640}, "has_touch": True, "is_mobile": True}
-
-
-def cell(page, series, heading):
-    return page.locator("#legend tr", has_text=series).locator(f"[data-heading={heading}]")
-
-
-def search(page, text):
-    page.get_by_label("Search", exact=True).fill(text)
-    return page.locator("#results").get_by_role("link")
 
 
 def test_search_finds_each_kind_in_any_case(visit):

@@ -1,5 +1,8 @@
 //! What must hold of whatever a decoder accepts.
 
+#[path = "../../tests/readers/mod.rs"]
+pub mod readers;
+
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -2,6 +2,8 @@
 //!
 //! They put the checksum right first, so that a changed byte reaches the code behind it.
 
+use std::hint::black_box;
+
 use gnocchilite_core::error::Result;
 use gnocchilite_core::labelled::batch::Arrivals;
 use gnocchilite_core::labelled::index_page::IndexPage;
@@ -32,7 +34,7 @@ pub fn page(bytes: &[u8]) -> Result<()> {
 pub fn index_page(bytes: &[u8]) -> Result<()> {
     let page = IndexPage::open(resealed(bytes), &String::new)?;
     page.matching(&[Matcher::one_of("host", vec!["h1".into()], true)], &(0..i64::MAX))?;
-    page.hours().iter().for_each(|hours| drop(hours.span_ns()));
+    black_box(page.hours().iter().map(|hours| hours.span_ns()).collect::<Vec<_>>());
     page.labels(0..page.keys().len(), &mut LabelSets::default())
 }
 

@@ -116,9 +116,8 @@ pub fn extrapolated(
                 out.push_float(window.step, gain * stretch(change, window, series, gaps, opening, gain));
             }
             Content::Histograms => {
-                if let Some(gain) =
-                    meter.combined(histogram_gain(series, window, &resets, &mut histogram_losses))
-                {
+                let gain = histogram_gain(series, window, &resets, &mut histogram_losses, meter)?;
+                if let Some(gain) = meter.combined(gain) {
                     let opening = series.histogram(window.first).map_or(0.0, |first| first.count);
                     let factor = stretch(change, window, series, gaps, opening, gain.count);
                     out.push(window.step, gain.times(factor), meter)?;
@@ -135,20 +134,20 @@ fn histogram_gain(
     window: Window,
     resets: &Resets,
     losses: &mut Sliding<HistogramSum>,
-) -> Option<Histogram> {
-    let (mut gain, mut inside) = (series.histogram(window.last)?.clone(), resets.inside.clone());
+    meter: &mut Meter,
+) -> Result<Option<Histogram>> {
+    let (mut gain, mut inside) = (series.histogram(window.last).cloned(), resets.inside.clone());
     // A first sample that is lost at once adds nothing, so its buckets must not coarsen the result's.
     if !inside.is_empty() && resets.rows[inside.start] == window.first + 1 {
         inside.start += 1;
     } else {
-        gain = gain.minus(series.histogram(window.first)?)?;
+        gain = gain.and_then(|last| last.minus(series.histogram(window.first)?));
     }
     if inside.is_empty() {
-        return Some(gain);
+        return Ok(gain);
     }
-    let loss =
-        |place: usize| series.histogram(resets.rows[place] - 1).map(HistogramSum::from).unwrap_or_default();
-    gain.plus(&losses.fold(inside, loss).over(1.0)?)
+    let lost = losses.sum(inside, |place| series.histogram(resets.rows[place] - 1), meter)?;
+    Ok(gain.and_then(|gain| gain.plus(&lost.over(1.0)?)))
 }
 
 /// The factor from the gain between a window's outer samples to the function's value.

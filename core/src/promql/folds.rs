@@ -217,6 +217,8 @@ pub struct HistogramSum {
     sum: WideSum,
     /// Exponential and custom buckets have met, and have no sum.
     is_mixed: bool,
+    /// Zero buckets of several widths have met, and the width of their sum depends on the order.
+    pub is_uneven: bool,
 }
 
 impl From<&Histogram> for HistogramSum {
@@ -236,6 +238,8 @@ impl HistogramSum {
     }
 
     fn add_buckets(&mut self, histogram: &Histogram) {
+        self.is_uneven |=
+            self.buckets.as_ref().is_some_and(|ours| ours.zero_threshold != histogram.zero_threshold);
         self.buckets =
             self.buckets.take().map_or_else(|| Some(histogram.clone()), |ours| ours.plus(histogram));
         self.is_mixed |= self.buckets.is_none();
@@ -257,6 +261,7 @@ impl Fold for HistogramSum {
         self.count.absorb(&later.count);
         self.sum.absorb(&later.sum);
         self.is_mixed |= later.is_mixed;
+        self.is_uneven |= later.is_uneven;
         if let Some(histogram) = &later.buckets {
             self.add_buckets(histogram);
         }

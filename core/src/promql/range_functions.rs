@@ -174,9 +174,7 @@ impl<'a> Job<'a, '_> {
                     self.out.push_float(window.step, finish(sum, divisor));
                 }
                 Content::Histograms => {
-                    let sum = histograms.fold(window.rows(), |row| {
-                        series.histogram(row).map(HistogramSum::from).unwrap_or_default()
-                    });
+                    let sum = histograms.sum(window.rows(), |row| series.histogram(row), self.meter)?;
                     if let Some(total) = self.meter.combined(sum.over(divisor)) {
                         self.out.push(window.step, total, self.meter)?;
                     }

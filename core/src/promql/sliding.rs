@@ -4,7 +4,10 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::folds::Fold;
+use super::folds::{Fold, HistogramSum};
+use super::meter::Meter;
+use crate::error::Result;
+use crate::histogram::Histogram;
 
 /// Folds windows without ever taking a value back out, which one NaN or huge value would spoil for good.
 ///
@@ -44,6 +47,24 @@ impl<T: Fold> Sliding<T> {
         let mut whole = self.before[self.split - rows.start - 1].clone();
         whole.absorb(&self.after);
         whole
+    }
+}
+
+impl Sliding<HistogramSum> {
+    /// Where the order matters it is that of time, so that no sum depends on the windows before it.
+    pub fn sum<'a>(
+        &mut self,
+        rows: Range<usize>,
+        of_row: impl Fn(usize) -> Option<&'a Histogram>,
+        meter: &mut Meter,
+    ) -> Result<HistogramSum> {
+        let mut sum = self.fold(rows.clone(), |row| of_row(row).map(HistogramSum::from).unwrap_or_default());
+        if sum.is_uneven {
+            meter.spend(rows.len() * sum.memory_bytes() / 8)?;
+            sum = HistogramSum::default();
+            rows.filter_map(of_row).for_each(|histogram| sum.add(histogram));
+        }
+        Ok(sum)
     }
 }
 

@@ -5,8 +5,10 @@ import random
 
 import pytest
 
+from gnocchilite.config.query import PromqlOptions
 from gnocchilite.model.errors import Invalid
 from gnocchilite.query.promql.grid import Grid
+from gnocchilite.query.promql.language.parsing import parse_query
 from gnocchilite.query.promql.language.signatures import (
     AGGREGATIONS,
     FUNCTIONS,
@@ -85,11 +87,11 @@ def expression(dice, kind, depth):
 
 
 def points(data, query, grid):
-    """None if it is refused."""
+    """None if its data makes it ambiguous."""
+    parse_query(query, PromqlOptions())
     try:
         found = data.ask(query, grid)["result"]
-    except Invalid as refusal:
-        assert "parse error" not in str(refusal), query
+    except Invalid:
         return None
     return {
         (time_s, *each["metric"].items()): numbers(value) if isinstance(value, dict) else [float(value)]

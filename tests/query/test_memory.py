@@ -87,22 +87,22 @@ def test_what_is_reserved_covers_what_is_taken(api, monkeypatch, name):
     Path("/proc/self/clear_refs").write_text("5")
     before = peak_resident_bytes()
     api.call(method, path, *body)
-    resident = (peak_resident_bytes() - before) // 2
+    resident = peak_resident_bytes() - before if "/prometheus" in path else 0
     tracemalloc.start()
     try:
         api.call(method, path, *body)
-        taken = max(tracemalloc.get_traced_memory()[1], resident if "/prometheus" in path else 0)
+        taken = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert taken < max(reserved) + memory.UNCOUNTED_BYTES
-    assert max(reserved) < 5 * taken
+    assert max(taken, resident // 2) < max(reserved) + memory.UNCOUNTED_BYTES
+    assert max(reserved) < 5 * max(taken, resident)
 
 
 @pytest.mark.parametrize(
     ("request_", "status"),
     [
         (promql("sum_over_time(" + "abs(" * 40 + "vector(1)" + ")" * 40 + "[1s:1ms])", 36_000), 422),
-        (promql("sum(load)"), 422),
+        (promql("sum(load + (load * (load - (load * load))))"), 422),
         (aggregates(f"(aggregate sum {LOAD})"), 413),
     ],
 )

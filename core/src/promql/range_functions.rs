@@ -106,11 +106,10 @@ impl RangeFunction {
     }
 }
 
-/// About the most that a function needs for a series: a copy without its markers, and a fold for each row of
+/// About the most that a function needs for a series: a tally, a copy without its markers, and a fold for each row of
 /// a window that slides.
 fn working_bytes(series: Columns, frame: &Frame) -> usize {
     const SHORT_ROWS: usize = 4096;
-    const COPY_BYTES: usize = 24;
     let rows = series.values.len();
     if rows < SHORT_ROWS && series.histograms.is_empty() {
         return 0;
@@ -118,7 +117,8 @@ fn working_bytes(series: Columns, frame: &Frame) -> usize {
     let histograms = (0..rows).filter_map(|row| series.histogram(row)).map(Histogram::memory_bytes);
     let fold_bytes = size_of::<Trend>() + histograms.max().unwrap_or(0);
     let widest = frame.windows(series.times_ns).skip(1).map(|window| window.rows().len()).max();
-    COPY_BYTES * rows + fold_bytes * widest.unwrap_or(0)
+    let row_bytes = if series.values.iter().any(|value| value.is_nan()) { 32 } else { 8 };
+    row_bytes * rows + fold_bytes * widest.unwrap_or(0)
 }
 
 impl<'a> Job<'a, '_> {

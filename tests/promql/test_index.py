@@ -118,7 +118,8 @@ class Model:
         change = self.rng.choice(
             [{"project_id": each} for each in "pq"] + [{"flavor": "small"}, {"flavor": "big"}]
         )
-        self.api.ok("PATCH", path, change, AGENT)
+        # It is dated back, so that the new project has all the samples.
+        self.api.ok("PATCH", path, change | {"revision_start": FIRST}, AGENT)
         thing.labels |= change
         thing.project = thing.labels["project_id"]
 

@@ -75,11 +75,20 @@ def test_a_moved_server_is_counted_once_at_each_step(cloud):
 def test_access_and_listings_follow_the_history(cloud):
     move(cloud, server(cloud, "moved", range(48)), "q", 12)
     query = "sum_over_time(vcpus[3d])"
-    for project, then, now in (("p", {"p": 12}, {}), ("q", {"q": 36}, {"q": 48}), ("e", {}, {})):
+    for project, then, now in (("p", {"p": 12}, {}), ("q", {"q": 36}, {"q": 36}), ("e", {}, {})):
         assert by_project(cloud, query, 48, member("ann", project)) == then
         assert by_project(cloud, query, 48, member("ann", project), use_history="false") == now
     for hour, projects in ((0, ["p", "q"]), (20, ["q"])):
         assert data(cloud, "label/project_id/values", start=START + HOUR * hour) == projects
+
+
+def test_time_in_no_project_is_seen_by_the_project_that_came_next(cloud):
+    path = server(cloud, "late", range(9), project=None)
+    move(cloud, path, "p", 2)
+    move(cloud, path, "q", 6)
+    for project, hours in (("p", 6), ("q", 3)):
+        user = member("ann", project)
+        assert instant(cloud, "sum(count_over_time(vcpus[1d]))", START + 9 * HOUR, user=user) == [hours]
 
 
 def test_the_option_is_the_default_of_the_parameter(tmp_path):

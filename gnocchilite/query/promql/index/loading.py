@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, compress
+from itertools import chain, compress, pairwise
 
 import numpy as np
 
@@ -81,6 +81,10 @@ class Loader:
                 if sets and sets[-1].id == new.id and sets[-1].labels == new.labels:
                     sets.pop()
                 sets.append(new)
+        # An agent may learn the project late, so time in no project is that of the one that came next.
+        for later, earlier in pairwise(reversed(sets)):
+            if earlier.id == later.id and earlier.owner[1] is None:
+                earlier.owner = later.owner
         self.table.label_sets.add(sets)
         self._require_room()
 

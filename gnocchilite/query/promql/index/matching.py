@@ -26,7 +26,9 @@ class Matching:
         self.view, self._table, self._viewer, self._budget = view, view.table, viewer, budget
         self.sieve = Sieve(view.table, budget, max_tries)
         self._has_past = view.table.label_sets.has_past
-        self.with_history = with_history and self._has_past
+        self._by_history = with_history
+        # Whatever the labels, a project sees only the time in which a resource was its own.
+        self.has_revisions = self._has_past and (with_history or not viewer.sees_all)
 
     @memory.scope()
     def find(self, matchers: Sequence[Matcher]) -> Matches:
@@ -36,14 +38,31 @@ class Matching:
         if start.matcher and (start.matcher.label == NAME or not self._has_past):
             matchers = [each for each in matchers if each is not start.matcher]
         matches = self._live(self.sieve.rows_of(start))
-        if self.with_history:
-            places, sets = self._table.label_sets.revisions(matches.sets)
-            matches = Matches(matches.rows[places], sets)
+        if self.has_revisions and self._by_history:
+            matches = self._revisions(matches)
         self._budget.reserve(_ROW_BYTES * len(matches.rows))
-        matches = self.sieve.sift(matches, [each for each in matchers if each.literals is not None])
-        if not self._viewer.sees_all:
-            matches = matches.only(self._viewer.sees(self._table, matches))
-        return self.sieve.sift(matches, [each for each in matchers if each.literals is None])
+        matches = self._visible(
+            self.sieve.sift(matches, [each for each in matchers if each.literals is not None])
+        )
+        matches = self.sieve.sift(matches, [each for each in matchers if each.literals is None])
+        return (
+            self._visible(self._revisions(matches))
+            if self.has_revisions and not self._by_history
+            else matches
+        )
+
+    def as_labelled(self, matches: Matches) -> Matches:
+        """Each with the set that gives its labels."""
+        if self._by_history:
+            return matches
+        return Matches(matches.rows, self._table.label_sets.current[matches.sets].astype(np.int64))
+
+    def _revisions(self, matches: Matches) -> Matches:
+        places, sets = self._table.label_sets.revisions(matches.sets)
+        return Matches(matches.rows[places], sets)
+
+    def _visible(self, matches: Matches) -> Matches:
+        return matches if self._viewer.sees_all else matches.only(self._viewer.sees(self._table, matches))
 
     def _live(self, rows: Ints) -> Matches:
         is_live = self.view.is_live

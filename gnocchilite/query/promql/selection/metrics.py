@@ -53,7 +53,8 @@ class Metrics:
 
     def listed(self, matchers: Sequence[Matcher], period: Period | None) -> Matches:
         """By the labels of the index alone."""
-        return self._in_period(self._matching.find(matchers), period, matchers, is_listing=True)
+        matches = self._in_period(self._matching.find(matchers), period, matchers, is_listing=True)
+        return self._matching.as_labelled(matches)
 
     def find(
         self,
@@ -100,7 +101,7 @@ class Metrics:
         self, request: SampleRequest, estimates: Estimates
     ) -> Iterator[tuple[LabelSets, Iterator[SamplePart]]]:
         for alike in self.find(request.matchers, period_of(request)):
-            with_history = self._matching.with_history
+            with_history = self._matching.has_revisions
             lifetimes = Lifetimes(self.table, alike.matches, alike.labels, with_history=with_history)
             yield lifetimes.labels, self._parts(alike, lifetimes, request, estimates)
 
@@ -123,7 +124,7 @@ class Metrics:
 
     def _labels(self, matches: Matches, twins: Ints) -> LabelSets:
         """Twins, such as `cpu.util` and `cpu_util` of one resource, get their metrics' ids."""
-        labels = self.table.labels(matches)
+        labels = self.table.labels(self._matching.as_labelled(matches))
         if not len(twins) or not len(places := np.isin(matches.rows, twins).nonzero()[0]):
             return labels
         keys, every = self.table.keys[matches.rows[places]].tolist(), labels.dicts()
@@ -152,7 +153,7 @@ class Metrics:
             reach = Period.between(period.start_ns - 2 * step_ns, period.stop_ns)
             start_ns[chosen], stop_ns[chosen] = reach.rounded(step_ns) if is_named else reach
         sets, is_in = self.table.label_sets, np.ones(len(matches.rows), bool)
-        if self._matching.with_history:
+        if self._matching.has_revisions:
             is_in = (sets.until_ns[matches.sets] > start_ns) & (sets.from_ns(matches.sets) < stop_ns)
         if is_listing:
             is_in &= sets.ended_ns[sets.current[matches.sets]] >= period.start_ns

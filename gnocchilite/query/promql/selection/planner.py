@@ -12,7 +12,7 @@ import numpy as np
 
 from gnocchilite.model.errors import Invalid, TooLarge
 from gnocchilite.model.policies import ArchivePolicy
-from gnocchilite.model.time import HOUR_NS, MILLISECOND_NS, SECOND_NS
+from gnocchilite.model.time import MILLISECOND_NS, SECOND_NS
 from gnocchilite.query.limits import QueryBudget
 from gnocchilite.query.promql.samples import SampleRequest, Samples
 from gnocchilite.query.promql.selection import buckets, replicas
@@ -46,10 +46,9 @@ def period_of(request: SampleRequest) -> Period:
 class _Chunk(NamedTuple):
     keys: Keys
     places: Ints
-    samples_from_ns: Ints
 
     def only(self, chosen: Selector) -> "_Chunk":
-        return _Chunk(self.keys[chosen], self.places[chosen], self.samples_from_ns[chosen])
+        return _Chunk(self.keys[chosen], self.places[chosen])
 
 
 class _Overfull(Invalid):
@@ -79,20 +78,10 @@ class Planner:
 
     def samples(self, keys: Keys, places: Ints) -> Iterator[Part]:
         """`places` ascend. A series has samples in one part at most."""
-        request, period = self._request, self._period
-        from_ns = self._store.samples_from(keys, period)
-        if self._has_replicas:
-            starts = run_starts(places)
-            from_ns = np.maximum.reduceat(from_ns, starts).repeat(run_lengths(starts, len(places)))
-        every = _Chunk(keys, places, from_ns)
-        is_long = request.span_ms * MILLISECOND_NS >= _LEAST_BUCKETS * HOUR_NS
-        if not is_long and from_ns.max() <= period.start_ns:
-            yield from self._in_chunks(every, _USUAL_SCRAPE_NS, partial(self._from_samples, None))
-            return
         # Replicas go by the policy of the first, so that they stay together.
         leaders = places.searchsorted(places) if self._has_replicas else slice(None)
         for policy, chosen in self._store.policies(keys[leaders]):
-            rest = every.only(chosen)
+            rest = _Chunk(keys, places) if len(chosen) == len(places) else _Chunk(keys, places).only(chosen)
             if step_ns := self._summary_step_ns():
                 unsettled, read = [NO_INTS], partial(self._from_summaries, policy, step_ns)
                 for part, is_settled in self._in_chunks(rest, step_ns // _SUMMARY_COLUMNS, read):
@@ -103,12 +92,8 @@ class Planner:
 
     def archive(self, keys: Keys, places: Ints, policy: ArchivePolicy, choice: Choice) -> Iterator[Part]:
         """The archive that a selector names, in which a bucket is one sample at the bucket's start."""
-        from_ns = np.zeros(len(places), np.int64)
-        if choice.falls_back:
-            kept_ns = self._store.buckets_from(keys, choice.step_ns, self._period)
-            from_ns = np.maximum(kept_ns, self._store.samples_from(keys, self._period))
         read, spacing_ns = partial(self._from_archive, policy, choice), max(choice.step_ns, SECOND_NS)
-        yield from self._in_chunks(_Chunk(keys, places, from_ns), spacing_ns, read)
+        yield from self._in_chunks(_Chunk(keys, places), spacing_ns, read)
 
     def _in_chunks(self, every: _Chunk, spacing_ns: int, read: Callable[[_Chunk], T]) -> Iterator[T]:
         """Sized first by a guess at the time between points, and then by how many the last chunk had."""
@@ -129,12 +114,17 @@ class Planner:
 
     # Three ways to read a chunk
 
-    def _from_samples(self, policy: ArchivePolicy | None, chunk: _Chunk) -> Part:
-        """The policy is needed only if samples have expired."""
+    def _from_samples(self, policy: ArchivePolicy, chunk: _Chunk) -> Part:
         period = self._period.widened(replicas.MARGIN_NS) if self._has_replicas else self._period
         samples, spans = self._read_samples(chunk, period), Spans()
-        if policy and chunk.samples_from_ns.max() > self._period.start_ns:
-            samples, spans = self._with_buckets(chunk, policy, samples, spans)
+        # Asking after the read covers samples that expired just before it.
+        from_ns = self._store.samples_from(chunk.keys, self._period)
+        if from_ns.max() > self._period.start_ns:
+            if self._has_replicas:  # one may have kept its samples for longer than another
+                starts = run_starts(chunk.places)
+                from_ns = np.maximum.reduceat(from_ns, starts).repeat(run_lengths(starts, len(from_ns)))
+            samples = keep(samples, samples.times_ns >= from_ns.repeat(samples.counts))
+            samples, spans = self._with_buckets(chunk, policy, from_ns, samples, spans)
         if self._has_replicas:
             samples, spans = replicas.merge(samples, spans, chunk.places, self._request.function)
             chunk = chunk.only(run_starts(chunk.places))
@@ -142,35 +132,44 @@ class Planner:
 
     def _from_summaries(self, policy: ArchivePolicy, step_ns: int, chunk: _Chunk) -> tuple[Part, Mask]:
         """Also says for which series the summaries will do. The others have no rows."""
-        request, from_ns = self._request, np.maximum(chunk.samples_from_ns, self._period.start_ns)
-        period = Period(int(from_ns.min()), max(self._period.stop_ns, int(from_ns.min()))).rounded(step_ns)
+        cut_ns, nothing = (
+            self._cut_buckets_ns(step_ns),
+            Samples(np.zeros_like(chunk.places), NO_INTS, NO_FLOATS),
+        )
+        samples = merged(
+            [nothing, *(self._read_samples(chunk, Period(ns, ns + step_ns)) for ns in cut_ns.tolist())]
+        )
+        from_ns = self._store.samples_from(chunk.keys, self._period)
+        start_ns = max(int(from_ns.min()), self._period.start_ns)
+        period = Period(start_ns, max(self._period.stop_ns, start_ns)).rounded(step_ns)
         read = partial(self._read_buckets, self._store.summaries, chunk, step_ns, period)
-        cut_ns = self._cut_buckets_ns(step_ns)
-        spans, lacking = buckets.summarised(read, request.function, may_spread=False)
+        spans, lacking = buckets.summarised(read, self._request.function, may_spread=False)
         starts_ns = floor_to(spans.first_ns, step_ns)
-        spans = spans.where((starts_ns >= chunk.samples_from_ns[spans.series]) & ~np.isin(starts_ns, cut_ns))
-        is_settled = self._store.summaries_from(chunk.keys, step_ns, period) <= from_ns
-        is_settled &= (chunk.samples_from_ns % step_ns == 0) | (from_ns > chunk.samples_from_ns + step_ns)
-        is_settled[lacking.keys[lacking.times_ns >= chunk.samples_from_ns[lacking.keys]]] = False
+        spans = spans.where((starts_ns >= from_ns[spans.series]) & ~np.isin(starts_ns, cut_ns))
+        is_settled = self._store.summaries_from(chunk.keys, step_ns, period) <= from_ns.clip(period.start_ns)
+        is_settled &= (from_ns % step_ns == 0) | (from_ns < period.start_ns)
+        is_settled[lacking.keys[lacking.times_ns >= from_ns[lacking.keys]]] = False
         is_settled[spans.series[self._are_cut(chunk, spans)]] = False
-        pieces = [self._read_samples(chunk, Period(ns, ns + step_ns)) for ns in cut_ns.tolist()]
-        nothing = Samples(np.zeros_like(chunk.places), NO_INTS, NO_FLOATS)
-        samples = merged([nothing, *pieces])
-        if chunk.samples_from_ns.max() > self._period.start_ns:
-            samples, spans = self._with_buckets(chunk, policy, samples, spans)
+        if from_ns.max() > self._period.start_ns:
+            samples, spans = self._with_buckets(chunk, policy, from_ns, samples, spans)
         # A histogram that came between two reads must not be taken from the wrong table.
         is_settled[series_of(samples)[is_histogram(samples.values)]] = False
         samples, spans = keep(samples, is_settled[series_of(samples)]), spans.where(is_settled[spans.series])
         return (chunk.places, self._weighted(chunk, samples, spans)), is_settled
 
     def _from_archive(self, policy: ArchivePolicy, choice: Choice, chunk: _Chunk) -> Part:
-        falls_back = chunk.samples_from_ns.max() > self._period.start_ns
+        from_ns = np.zeros_like(chunk.places)
+        if choice.falls_back:
+            # Before its samples begin, a metric that has moved may lack this granularity.
+            kept_ns = self._store.buckets_from(chunk.keys, choice.step_ns, self._period)
+            from_ns = np.maximum(kept_ns, self._store.samples_from(chunk.keys, self._period))
+        falls_back = from_ns.max() > self._period.start_ns
         period = self._period.rounded(policy.coarsest_ns if falls_back else choice.step_ns)
         [found] = self._read_buckets(self._store.buckets, chunk, choice.step_ns, period, [choice.method])
         counts = np.bincount(found.keys, minlength=len(chunk.places))
         samples, spans = Samples(counts, found.times_ns, found.values), Spans()
         if falls_back:
-            samples, spans = self._with_buckets(chunk, policy, samples, spans, choice)
+            samples, spans = self._with_buckets(chunk, policy, from_ns, samples, spans, choice)
         if len(moves := self._moves(chunk)):
             starts = Points(series_of(samples), samples.times_ns, samples.values)
             is_mixed = buckets.hold_moves(starts, choice.step_ns, moves)
@@ -205,6 +204,7 @@ class Planner:
         self,
         chunk: _Chunk,
         policy: ArchivePolicy,
+        samples_from_ns: Ints,
         samples: Samples,
         spans: Spans,
         choice: Choice | None = None,
@@ -218,18 +218,16 @@ class Planner:
         if not steps_ns:
             return samples, spans
         # A guess at a counter's bucket goes by the bucket before.
-        start_ns, stop_ns = self._period.start_ns - steps_ns[-1], int(chunk.samples_from_ns.max())
+        start_ns, stop_ns = self._period.start_ns - steps_ns[-1], int(samples_from_ns.max())
         period = Period.between(start_ns, min(stop_ns, self._period.stop_ns)).rounded(steps_ns[-1])
-        finer_from_ns = chunk.samples_from_ns
+        finer_from_ns = samples_from_ns
         if choice:
             finer_from_ns = self._store.buckets_from(chunk.keys, choice.step_ns, period)
         for step_ns in steps_ns:
             from_ns = self._store.buckets_from(chunk.keys, step_ns, period)
-            if (from_ns < chunk.samples_from_ns).any():
+            if (from_ns < samples_from_ns).any():
                 coarse = self._spans(chunk, policy, step_ns, period, choice)
-                coarse = coarse.where(
-                    floor_to(coarse.first_ns, step_ns) < chunk.samples_from_ns[coarse.series]
-                )
+                coarse = coarse.where(floor_to(coarse.first_ns, step_ns) < samples_from_ns[coarse.series])
                 if self._has_replicas:
                     coarse = replicas.one_of_each(coarse, chunk.places, step_ns, self._request.function)
                 samples, spans = buckets.filled_in(samples, spans, coarse, step_ns, finer_from_ns)
@@ -312,9 +310,6 @@ class Planner:
         samples = self._read(chunk, partial(self._store.samples, chunk.keys, period))
         self._points += len(samples.values)
         self._budget.count_samples(len(samples.values))
-        if self._has_replicas and chunk.samples_from_ns.max() > period.start_ns:
-            # One replica may have kept its samples for longer than another.
-            return keep(samples, samples.times_ns >= chunk.samples_from_ns.repeat(samples.counts))
         return samples
 
     def _read_buckets(

@@ -122,11 +122,8 @@ def test_expired_series_go_and_their_siblings_stay(service):
     )
     write(service, [(named("live", host="a"), [(now - 30 * DAY, 2), (now - DAY, 2)])])
     service.drain()
-    change = {"expire_by_clock": True, "definition": definition([0.001, HOUR], days=10)}
-    assert service.ok("PATCH", "/v1/archive_policy/prometheus", change)["expire_by_clock"]
-
-    def label_sets():
-        return [sorted(each["metrics"]) for each in service.ok("GET", "/v1/resource/prometheus_labels")]
-
-    wait_until(lambda: label_sets() == [["live"]], "the deletion of expired series")
+    change = {"expire_by_clock": True, "definition": definition([HOUR], days=10), "raw_timespan": "10 days"}
+    assert service.ok("PATCH", "/v1/archive_policy/prometheus?discard=true", change)["expire_by_clock"]
+    names = "/prometheus/api/v1/label/__name__/values?match[]={host!=%22%22}"
+    wait_until(lambda: service.ok("GET", names)["data"] == ["live"], "the deletion of expired series")
     assert instant(service, "count_over_time(live[40d])", now) == [1]

@@ -42,7 +42,7 @@ class Exposition(Collector):
             yield from _backlog(self._backlog)
         yield from _sacks(self._sacks)
         yield from _members(self._members)
-        yield _gauge("series", "Metrics of all tenants, labelled series included.", self._series)
+        yield _gauge("series", "Metrics of all tenants, without labelled series.", self._series)
         yield _quotas(self._usage)
 
 

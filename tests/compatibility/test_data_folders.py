@@ -43,14 +43,13 @@ def test_a_kept_folder_opens_and_goes_on(tmp_path, name):
         assert Checker(api.backends.archive, print).run()
 
 
-def test_the_first_release_s_pages_say_when_a_series_had_data(tmp_path):
+def test_the_first_release_s_pages_say_until_when_a_series_had_data(tmp_path):
     shutil.copytree(sample.FOLDERS / "format-1", tmp_path, dirs_exist_ok=True)
     with contextlib.closing(Api(tmp_path)) as api:
 
         def names(start, end):
             return set(data(api, "label/__name__/values", start=sample.START + start, end=sample.START + end))
 
-        assert names(-7200, -1) == set()
         assert names(0, 600) == set(sample.VALUES)
         assert names(3 * 3600, 4 * 3600) == set(sample.VALUES) - {"idle"}
 

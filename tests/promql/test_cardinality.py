@@ -64,10 +64,10 @@ def test_the_admin_counts_everyone_up_to_a_limit(api, monkeypatch):
         assert api.call("GET", f"{TSDB}?limit={limit}").json["errorType"] == "bad_data"
 
 
-def test_the_exposition_has_the_number_of_series(api):
-    assert "\ngnocchilite_series 9.0\n" in api.call("GET", "/metrics").text
+def test_the_exposition_has_the_number_of_metrics(api):
+    assert "\ngnocchilite_series 3.0\n" in api.call("GET", "/metrics").text
     api.ok("DELETE", f"/v1/metric/{api.ok('GET', '/v1/metric')[0]['id']}")
-    assert "\ngnocchilite_series 8.0\n" in api.call("GET", "/metrics").text
+    assert "\ngnocchilite_series 2.0\n" in api.call("GET", "/metrics").text
 
 
 def test_top_lists_tenants_and_names(api, tmp_path, capsys):

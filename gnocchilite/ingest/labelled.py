@@ -188,13 +188,15 @@ class LabelledWriter:
         self, write: _core.Resolved, quotas: Allotment, from_ns: Ints | None, refused: list[int]
     ) -> dict[int, Error]:
         """Only announcements can need room, and of those not the ones that are refused already."""
-        errors: dict[int, Error] = {}
+        errors, shortened = dict[int, Error](), np.array(write.shortened(), np.int64).reshape(-1, 3)
         for tenant, runs, places in write.announcements():
             if (quota := quotas.of(tenant)).most:
+                origins = places[:, 0].copy()
+                origins[np.isin(runs, shortened[:, 0])] = shortened[np.isin(shortened[:, 0], runs), 2]
                 if from_ns is not None:
                     places[:, 1] = np.maximum(places[:, 1], from_ns[runs] // HOUR_NS)
                 if (asks := (places[:, 1] <= places[:, 2]) & ~np.isin(runs, refused)).any():
-                    over = runs[asks][self._quotas.admit(quota, places[asks])]
+                    over = runs[asks][self._quotas.admit(quota, places[asks], origins[asks])]
                     errors |= dict.fromkeys(over.tolist(), quota.refusal())
         return errors
 

@@ -66,11 +66,19 @@ class LiveSeries:
                 tallies.are_all_named = True
         return set(tallies)
 
-    def admit(self, tenant: str, places: Ints, room: int) -> Mask:
-        """Returns those that are refused. None is while it cannot tell which series exist."""
+    def admit(self, tenant: str, places: Ints, origins: Ints, room: int) -> Mask:
+        """Returns those that are refused. None is while it cannot tell which series exist.
+
+        A series that a drop rule has just shortened exists if its origin, the id that it had before, does.
+        """
         now_hour = self._now_hour()
         tally = self._tally(tenant, min(int(places[:, 1].min()), now_hour))
         is_new, is_refused = tally.places.admit(places, room if tally.is_whole else MAX_TIME_NS, now_hour)
+        shortened = (is_refused & (origins != places[:, 0])).nonzero()[0]
+        _, is_unknown = tally.places.admit(np.column_stack((origins, places[:, 1:]))[shortened], 0, now_hour)
+        going_on = shortened[~is_unknown]
+        tally.places.add(places[going_on], now_hour)
+        is_new[going_on], is_refused[going_on] = True, False
         if is_new.any():
             admitted = tenant, places[is_new].astype("<i8").tobytes()
             self._backends.indexer.database.transact(lambda each: noted(each).admitted.append(admitted))

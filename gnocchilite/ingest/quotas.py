@@ -111,11 +111,11 @@ class Quotas:
                 raise usage.quota.refusal()
             yield
 
-    def admit(self, quota: Quota, places: Ints) -> Mask:
+    def admit(self, quota: Quota, places: Ints, origins: Ints) -> Mask:
         """Of labelled series that are about to be announced, those for which there is no room."""
         with self._alone(quota.tenant):
             room = quota.most - sum(self._census.of_tenant(quota.tenant))
-            return self._live.admit(quota.tenant, places, max(room, 0))
+            return self._live.admit(quota.tenant, places, origins, max(room, 0))
 
     @contextlib.contextmanager
     def _alone(self, tenant: str) -> Iterator[None]:

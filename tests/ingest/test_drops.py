@@ -88,6 +88,14 @@ def test_series_that_would_merge_are_refused_in_every_process_until_the_first_ha
     assert stored(api) == {"m": [1, 4, 5]}
 
 
+def test_a_series_that_loses_a_label_goes_on_over_its_quota(api, drop):
+    send(api, 1, named("m", build="7"))
+    Quotas(api.backends).set("ada", 1)
+    drop("builds", '{__tenant__="ada"}', "--label", "build")
+    assert send(api, 2, named("up"), named("n", build="7"), named("m", build="7")).status_code == 400
+    assert stored(api) == {"m 7": [1], "m": [2]}
+
+
 def test_a_series_that_never_had_the_label_goes_on(api, drop):
     drop("ids", "m", "--label", "id")
     assert send(api, 1, named("m", id="1"), named("m"), named("m", id="2")).status_code == 400

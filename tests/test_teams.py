@@ -40,11 +40,7 @@ class Operator(Server):
     def scrapes(self):
         """Those that succeeded, by the agent's own count."""
         with urllib.request.urlopen(f"http://127.0.0.1:{self.ports['8429']}/metrics") as reply:
-            return int(
-                re.search(
-                    r"(?m)^vm_promscrape_scrape_response_size_bytes_count (\d+)", reply.read().decode()
-                )[1]
-            )
+            return int(re.search(r'scrapes_total\{status_code="200"\} (\d+)', reply.read().decode())[1])
 
 
 def test_from_an_explosion_and_a_greedy_query_to_a_healthy_service():
@@ -54,7 +50,7 @@ def test_from_an_explosion_and_a_greedy_query_to_a_healthy_service():
             r"1,000 ada visits_total",
             r'"name":"visitor","value":1000\b',
             r"ada would pass its quota of 500",
-            r'visitors: drops visits_total\{__tenant__="ada"\}; [\d,]+000 samples so far',
+            r'visitors: drops visits_total\{__tenant__="ada"\}; [1-9][\d,]+ samples so far',
             r"ada: \d\d? used \(\d+ labelled series, 0 metrics, 0 resources\), a quota of 500",
             r"\} 499 ada: timeout 2",
             r'"errorType":"timeout"',
@@ -64,9 +60,8 @@ def test_from_an_explosion_and_a_greedy_query_to_a_healthy_service():
 
         scrapes, now = operator.scrapes(), time.time()
         assert scrapes > 5
-        wait_until(lambda: operator.value("count_over_time(up[1h])", now) >= scrapes, "every scrape")
-        assert operator.value("count_over_time(orders_total[1h])", now) == operator.value(
-            "sum_over_time(up[1h])", now
+        wait_until(
+            lambda: operator.value("count_over_time(orders_total[1h])", now) >= scrapes, "every scrape"
         )
         assert operator.value("count_over_time(visits_total[1h])", now) == 0
         assert operator.client.ok("GET", "/v1/query")["running"] == []

@@ -54,7 +54,7 @@ def test_from_an_explosion_and_a_greedy_query_to_a_healthy_service():
             r"ada: \d\d? used \(\d+ labelled series, 0 metrics, 0 resources\), a quota of 500",
             r"\} 499 ada: timeout 2",
             r'"errorType":"timeout"',
-            r'"archive_policy_name":"month"',
+            r'"archive_policy_name": ?"month"',
         ):
             assert re.search(expected, shown), shown
 

@@ -6,9 +6,10 @@ from typing import TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from gnocchilite.model.matchers import Operator
 from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.language import tree
-from gnocchilite.query.promql.samples import SamplePart
+from gnocchilite.query.promql.samples import SamplePart, Samples
 
 _Ints: TypeAlias = NDArray[np.int64]
 _Floats: TypeAlias = NDArray[np.float64]
@@ -68,6 +69,8 @@ class LabelSets:
 class Histograms:
     """A table of native histograms. In the column of values beside it, a tagged NaN stands for each."""
 
+    @property
+    def size_bytes(self) -> int: ...
     def __new__(cls, histograms: Sequence[Mapping[str, object]]) -> Histograms:
         """Each has the fields of `Histogram` in `core/src/histogram.rs`, which are not checked."""
     def __len__(self) -> int: ...
@@ -377,7 +380,13 @@ class Reader:
     def entries_in(self, index: Run) -> tuple[_Keys, _Ints, _Ints]:
         """Each with the start and stop of the hours in which it may have samples."""
     def read(
-        self, runs: Sequence[Run], wanted: Wanted, columns: Sequence[str], max_rows: int, settles: bool
+        self,
+        runs: Sequence[Run],
+        wanted: Wanted,
+        columns: Sequence[str],
+        max_rows: int,
+        settles: bool,
+        weighs_histograms: bool = False,
     ) -> tuple[_Ints, _Ints, list[_Floats], Histograms | None]:
         """Counts, times and columns. Unless it `settles` them, a series has its rows run by run."""
     def have_rows(self, runs: Sequence[Run], wanted: Wanted) -> _Mask:
@@ -478,6 +487,31 @@ def series_totals(
     counts: _Ints, values: _Floats, histograms: Histograms | None
 ) -> tuple[_Floats, Histograms | None]:
     """For each series, the last of its running totals, or 0."""
+
+# The way out. Each part has the rows of some series among the labels, and their samples. Series are written
+# in the order of their rows, and those without samples are left out.
+
+_Parts: TypeAlias = Sequence[tuple[_Ints, Samples]]
+
+def export_lines(labels: LabelSets, parts: _Parts, max_rows: int) -> bytes:
+    """VictoriaMetrics's JSON lines."""
+
+def chunk_frames(labels: LabelSets, parts: _Parts, query: int) -> bytes:
+    """A frame of remote read's streamed reply for each series."""
+
+def series_messages(labels: LabelSets, parts: _Parts) -> bytes:
+    """The inside of a `QueryResult`."""
+
+def series_fields(labels: LabelSets, parts: _Parts, with_labels: bool) -> bytes:
+    """The inside of the `TimeSeries` of one series."""
+
+def snappy_elements(plain: bytes) -> bytes:
+    """A block of Snappy without the length at its head."""
+
+def decode_read_request(
+    body: bytes, max_bytes: int
+) -> tuple[list[tuple[int, int, list[tuple[str, Operator, str]]]], bool]:
+    """Each query's first and last millisecond and its matchers, and whether streamed chunks are preferred."""
 
 # Replies
 

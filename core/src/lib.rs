@@ -3,6 +3,7 @@
 
 pub mod decode;
 pub mod error;
+pub mod export;
 pub mod histogram;
 pub mod labelled;
 pub mod labels;

@@ -1,6 +1,7 @@
 """Put the WSGI application together."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 from wsgiref.types import StartResponse
 
@@ -12,9 +13,10 @@ from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.addressing import Addressing
 from gnocchilite.api.http.cors import Cors
 from gnocchilite.api.http.errors import add_error_handlers
-from gnocchilite.api.http.middleware import Admission
+from gnocchilite.api.http.middleware import STREAM_END_KEY, Admission
 from gnocchilite.api.routes import (
     aggregates,
+    exports,
     imports,
     influxdb,
     ingest,
@@ -47,7 +49,7 @@ _ROUTES = (
     *(root, monitoring, queries, tokens, ui),
     *(policies, resource_types, resources, search, metrics),
     *(ingest, influxdb, prometheus_write, otlp, imports, rejected),
-    *(measures, search_metrics, aggregates, promql),
+    *(measures, search_metrics, aggregates),
 )
 
 
@@ -73,10 +75,24 @@ class Application(App):
         context = Context(config, backends, access, Writer(backends, access), self.watch)
         for module in _ROUTES:
             module.add_routes(self, context)
+        services = promql.Services(context)
+        promql.add_routes(self, services)
+        exports.add_routes(self, services)
 
     def __call__(self, env: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
         self._addressing.normalise(env)
-        try:
-            return super().__call__(env, start_response)
-        finally:
-            memory.close_account()
+        with contextlib.ExitStack() as ending:
+            ending.callback(memory.close_account)
+            body = super().__call__(env, start_response)
+            if STREAM_END_KEY not in env:
+                return body
+            ending.callback(env[STREAM_END_KEY])
+            next(stream := _ended_by(ending.pop_all(), body))
+            return stream
+
+
+def _ended_by(ending: contextlib.ExitStack, body: Iterable[bytes]) -> Iterator[bytes]:
+    """Once its first, empty piece is taken, even a server that reads no further runs the ending."""
+    with ending:
+        yield b""
+        yield from body

@@ -99,6 +99,7 @@ class Server:
         import uwsgi  # it exists only inside the server
 
         from gnocchilite.api.http.clients import with_access_log
+        from gnocchilite.api.http.streams import UNFRAMED_KEY
 
         os.dup2(self._standard_error, 2)
         stopping = stop_on_signal()  # only now, as uWSGI begins by unblocking every signal
@@ -113,6 +114,8 @@ class Server:
                     if self._speaks_http and env.get("HTTP_EXPECT", "").lower() == "100-continue":
                         with contextlib.suppress(OSError):  # the client has gone, as its body will show
                             os.write(uwsgi.connection_fd(), b"HTTP/1.1 100 Continue\r\n\r\n")
+                    if self._speaks_http:
+                        env[UNFRAMED_KEY] = True
                     yield from self._application(env, start_response)
                 yield b""  # sends the head of a reply that has no body
             finally:

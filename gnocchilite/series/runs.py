@@ -23,6 +23,12 @@ def run_lengths(starts: Ints, rows: int) -> Ints:
     return lengths
 
 
+def rows_with(keys: Ints, wanted: Ints) -> Ints:
+    """The rows of a sorted column that hold each of the wanted keys."""
+    starts = keys.searchsorted(wanted)
+    return run_rows(starts, keys.searchsorted(wanted, "right") - starts)
+
+
 def run_rows(starts: Ints, lengths: Ints) -> Ints:
     """The rows of each [start, start + length), one run after the other."""
     rows: Ints = (starts - (lengths.cumsum() - lengths)).repeat(lengths)

@@ -7,7 +7,7 @@ pub mod json_lines;
 pub mod line_protocol;
 pub mod measures;
 pub mod otlp;
-mod protobuf;
+pub mod protobuf;
 pub mod remote_write;
 pub mod timestamps;
 

@@ -28,7 +28,7 @@ pub fn decode(body: &[u8], max_bytes: usize, room: &mut Room) -> Result<Decoded>
     decoded.map_err(|error| error.explained("The body is not a Snappy-compressed remote-write request"))
 }
 
-fn decompress(body: &[u8], max_bytes: usize, room: &mut Room) -> Result<Vec<u8>> {
+pub fn decompress(body: &[u8], max_bytes: usize, room: &mut Room) -> Result<Vec<u8>> {
     let invalid = |error: snap::Error| Error::Invalid(error.to_string());
     let size = snap::raw::decompress_len(body).map_err(invalid)?;
     if size > max_bytes {

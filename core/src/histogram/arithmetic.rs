@@ -95,7 +95,7 @@ impl Histogram {
         })
     }
 
-    fn has_same_layout(&self, other: &Self) -> bool {
+    pub fn has_same_layout(&self, other: &Self) -> bool {
         self.schema == other.schema
             && self.zero_threshold == other.zero_threshold
             && self.bounds == other.bounds

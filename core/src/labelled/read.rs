@@ -102,6 +102,7 @@ pub fn column_numbers(listed: &Listed, names: &[String]) -> Vec<Option<usize>> {
 
 /// The number of rows of each wanted series, and the rows. Runs come lowest precedence first.
 /// Unless `settles`, a series has its rows run by run, and may have a time twice.
+/// With `weighs_histograms`, each also counts as the rows that would take as much memory.
 pub fn read(
     fetcher: &Fetcher,
     runs: &[&Run],
@@ -109,7 +110,9 @@ pub fn read(
     columns: &[String],
     max_rows: usize,
     settles: bool,
+    weighs_histograms: bool,
 ) -> Result<(Vec<i64>, Rows)> {
+    let (mut weighed, mut weight_bytes) = (0, 0);
     let (mut found, mut pieces) = (Rows::new(columns.len()), Vec::new());
     fetcher.visit(&wanted.pages(fetcher, runs.iter().copied())?, |listed, page: &Page| {
         let mut hits = wanted.in_page(&listed.place.extent, page.labelled_keys()?).peekable();
@@ -122,7 +125,12 @@ pub fn read(
                 pieces.push((want.place, found.len() - count..found.len()));
             }
         }
-        if found.len() > max_rows {
+        if weighs_histograms {
+            let new = &found.histograms[std::mem::replace(&mut weighed, found.histograms.len())..];
+            weight_bytes +=
+                new.iter().map(|each| each.memory_bytes() + size_of_val(&each.bounds[..])).sum::<usize>();
+        }
+        if found.len() + weight_bytes / size_of::<(i64, f64)>() > max_rows {
             return Err(Error::invalid(format!(
                 "The query reads more than {max_rows} points: ask for fewer metrics or less time"
             )));

@@ -144,7 +144,7 @@ fn rows(losses: &Losses) -> Vec<LossRow<'_>> {
 }
 
 /// Works on the request's account of memory, and for all but a small body without the GIL.
-fn charged<T: Send>(
+pub fn charged<T: Send>(
     py: Python,
     body: &[u8],
     work: impl FnOnce(&mut Room) -> Result<T> + Send,

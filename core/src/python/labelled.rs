@@ -283,6 +283,8 @@ impl PyReader {
         Ok((from_keys(py, entries.iter().map(|entry| entry.0)), starts_ns, stops_ns))
     }
 
+    #[pyo3(signature = (runs, wanted, columns, max_rows, settles, weighs_histograms=false))]
+    #[expect(clippy::too_many_arguments)]
     fn read<'py>(
         &self,
         py: Python<'py>,
@@ -291,9 +293,10 @@ impl PyReader {
         columns: Vec<String>,
         max_rows: usize,
         settles: bool,
+        weighs_histograms: bool,
     ) -> PyResult<(Ints<'py>, Ints<'py>, Vec<Floats<'py>>, Option<PyHistograms>)> {
         let (counts, rows) = self.fetching(py, |fetcher| {
-            read::read(fetcher, &runs_of(&runs), &wanted.0, &columns, max_rows, settles)
+            read::read(fetcher, &runs_of(&runs), &wanted.0, &columns, max_rows, settles, weighs_histograms)
         })?;
         let columns = rows.columns.into_iter().map(|column| column.into_pyarray(py)).collect();
         let histograms = (!rows.histograms.is_empty()).then_some(PyHistograms(rows.histograms));

@@ -3,6 +3,7 @@
 //! These files only convert arguments and results, and release the GIL around the work.
 
 mod decode;
+mod export;
 mod intake;
 mod labelled;
 mod labels;
@@ -49,6 +50,7 @@ impl From<PyErr> for Error {
 #[pymodule]
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     decode::register(module)?;
+    export::register(module)?;
     intake::register(module)?;
     labelled::register(module)?;
     labels::register(module)?;

@@ -40,6 +40,11 @@ impl PyHistograms {
     fn __len__(&self) -> usize {
         self.0.len()
     }
+
+    #[getter]
+    fn size_bytes(&self) -> usize {
+        self.0.iter().map(|each| each.memory_bytes() + size_of_val(&each.bounds[..])).sum()
+    }
 }
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {

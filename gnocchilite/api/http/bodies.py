@@ -122,6 +122,10 @@ def _inflated(pieces: Iterable[bytes]) -> Iterator[bytes]:
         raise Invalid(f"{_BODY} is not valid gzip: it is cut short")
 
 
+def accepts_gzip(req: falcon.Request) -> bool:
+    return bool(_ACCEPTS_GZIP.search(req.env.get("HTTP_ACCEPT_ENCODING", "")))
+
+
 def deliver(req: falcon.Request, resp: falcon.Response) -> None:
     """Compress a large reply if the client asks, and deal with what the route left unread.
 
@@ -130,7 +134,7 @@ def deliver(req: falcon.Request, resp: falcon.Response) -> None:
     env, reply = req.env, resp.render_body() or b""
     if len(reply) >= MIN_GZIP_BYTES and resp.etag is None:  # an ETag names the bytes as they are
         resp.append_header("Vary", "Accept-Encoding")
-        if _ACCEPTS_GZIP.search(env.get("HTTP_ACCEPT_ENCODING", "")):
+        if accepts_gzip(req):
             resp.set_header("Content-Encoding", "gzip")
             resp.text, resp.data = None, (reply := gzip.compress(reply, compresslevel=1, mtime=0))
     unread = None

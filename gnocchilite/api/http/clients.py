@@ -38,6 +38,14 @@ class Client:
         poller.register(self._connection, _CLOSED_BY_PEER)
         return bool(poller.poll(0))
 
+    def wait_for_room(self, patience_s: float) -> bool:
+        """Whether the connection takes more of the reply, or has closed, within that time."""
+        if self._connection is None:
+            return True
+        poller = select.poll()
+        poller.register(self._connection, select.POLLOUT)
+        return bool(poller.poll(1000 * patience_s))
+
     def text(self) -> str:
         """The expression of PromQL, and otherwise the request."""
         req = self._req

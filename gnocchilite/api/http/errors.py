@@ -36,7 +36,7 @@ def add_error_handlers(app: App, challenge: str | None) -> None:
     """`challenge` is the WWW-Authenticate header of a 401."""
 
     def handle(req: falcon.Request, resp: falcon.Response, error: Exception, params: dict[str, Any]) -> None:
-        status, description = _describe(req, error)
+        status, description = describe(req, error)
         resp.status = status
         resp.data = resp.text = resp.stream = None
         if isinstance(error, falcon.HTTPError) and error.headers:
@@ -50,7 +50,7 @@ def add_error_handlers(app: App, challenge: str | None) -> None:
     app.add_error_handler((Exception, falcon.HTTPError), handle)
 
 
-def _describe(req: falcon.Request, error: Exception) -> tuple[int, str | dict[str, Any]]:
+def describe(req: falcon.Request, error: Exception) -> tuple[int, str | dict[str, Any]]:
     if isinstance(error, falcon.HTTPRouteNotFound):
         return 404, f"There is no route {req.path}"
     if isinstance(error, falcon.HTTPMethodNotAllowed):

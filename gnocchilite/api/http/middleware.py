@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import falcon
@@ -19,6 +20,7 @@ from gnocchilite.model.access import Caller
 from gnocchilite.model.metrics import tenant_of
 from gnocchilite.query.watch import Watch
 
+STREAM_END_KEY = "gnocchilite.stream_end"  # in the WSGI environment: what to call after a streamed reply
 _OTHER = "other"  # so that a client cannot make up new labels
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"))
 _OPERATORS_LANE = ("", True)  # no tenant has that name, so its queries cannot hold these up
@@ -75,10 +77,16 @@ class Admission:
     def process_response(
         self, req: falcon.Request, resp: falcon.Response, resource: object, succeeded: bool
     ) -> None:
+        if "is_streamed" in req.context:
+            req.env[STREAM_END_KEY] = partial(self._record, req, resp)
+        else:
+            self._record(req, resp)
+        deliver(req, resp)
+
+    def _record(self, req: falcon.Request, resp: falcon.Response) -> None:
         elapsed_s = time.perf_counter() - req.context.began_s
         method, route, status = req.method, req.uri_template, resp.status_code
         self._watch.end(status)
         if route is None or status == 405 or method not in _METHODS:
             method = route = _OTHER
         telemetry.count_request(method, route, status, elapsed_s)
-        deliver(req, resp)

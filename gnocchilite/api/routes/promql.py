@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import falcon
 
@@ -19,8 +19,11 @@ from gnocchilite.model.time import format_timestamp
 from gnocchilite.query.limits import ExecutionFailed, TimedOut
 
 if TYPE_CHECKING:
+    from gnocchilite.query.promql.export.service import Export
     from gnocchilite.query.promql.index.index import MetricIndex
     from gnocchilite.query.promql.service import Service
+
+Made = TypeVar("Made", "Service", "Export")
 
 PREFIX = "/prometheus/api/v1"
 
@@ -97,15 +100,24 @@ class Services:
         self._lock = threading.Lock()
 
     def for_request(self, req: falcon.Request) -> "Service":
+        from gnocchilite.query.promql.service import Service
+
+        return self._make(Service, req, with_form=True)
+
+    def export(self, req: falcon.Request, *, with_form: bool) -> "Export":
+        from gnocchilite.query.promql.export.service import Export
+
+        return self._make(Export, req, with_form=with_form)
+
+    def _make(self, kind: type[Made], req: falcon.Request, *, with_form: bool) -> Made:
         from gnocchilite.query.promql.index.index import MetricIndex
         from gnocchilite.query.promql.parameters import Parameters
-        from gnocchilite.query.promql.service import Service
 
         backends, access = self._context.backends, self._context.access
         with self._lock:
             self._index = self._index or MetricIndex(backends.indexer, self._options.index_memory * MIB)
-        parameters = Parameters(form_and_query(req), self._options)
-        return Service(backends, self._index, access, req.context.caller, parameters, self._limits)
+        parameters = Parameters(form_and_query(req, with_form=with_form), self._options)
+        return kind(backends, self._index, access, req.context.caller, parameters, self._limits)
 
 
 class Lookup(Enveloped):
@@ -152,8 +164,7 @@ class DeleteSeries(Enveloped):
     on_put = on_post
 
 
-def add_routes(app: App, context: Context) -> None:
-    services = Services(context)
+def add_routes(app: App, services: Services) -> None:
     routes = {
         **{name: Query(services, name) for name in ("query", "query_range")},
         **{name: Search(services, name) for name in ("labels", "series", "format_query")},

@@ -56,10 +56,21 @@ class Reading:
     def retention(self) -> Retention:
         return self._retention()
 
-    def select(self, matchers: Sequence[Matcher], start_ns: int, stop_ns: int, max_series: int) -> Found:
+    def select(
+        self,
+        matchers: Sequence[Matcher],
+        start_ns: int,
+        stop_ns: int,
+        max_series: int,
+        sack: int | None = None,
+    ) -> Found:
         """The series that have samples or buckets in the range. It stops soon after `max_series`."""
         keys, labels = self._selecting(
-            matchers, start_ns, stop_ns, lambda read, selection: read.series(selection, max_series + 1, True)
+            matchers,
+            start_ns,
+            stop_ns,
+            lambda read, selection: read.series(selection, max_series + 1, True),
+            sack,
         )
         if not len(keys):
             return Found(np.empty((0, 3), np.int64), labels)
@@ -72,7 +83,7 @@ class Reading:
             selection = view.index, None, [each.compiled for each in matchers], start_ns, stop_ns
             return read.series(selection, MAX_TIME_NS, False)[0]
 
-        return self._with_view(self._sacks_for(matchers), find)
+        return self._with_view(self.sacks_for(matchers), find)
 
     def places(self, matchers: Sequence[Matcher], start_ns: int) -> Ints:
         """What the index has from that hour on, for a `Tally`."""
@@ -98,10 +109,16 @@ class Reading:
         """Those in which samples of these series may have been left as buckets, under any policy."""
         return self._with_keys(keys, lambda _, view: sorted(view.buckets))
 
-    def samples(self, keys: Ints, start_ns: int, stop_ns: int, max_points: int) -> SeriesSet:
+    def samples(
+        self, keys: Ints, start_ns: int, stop_ns: int, max_points: int, *, weighs_histograms: bool = False
+    ) -> SeriesSet:
+        """With `weighs_histograms`, each also counts as the points that would take as much memory."""
+
         def read_samples(read: _core.Reader, view: View) -> SeriesSet:
             wanted = _core.Wanted(keys, self._unexpired(read, view, keys, start_ns), stop_ns)
-            counts, times_ns, [values], histograms = read.read(view.samples, wanted, [RAW], max_points, True)
+            counts, times_ns, [values], histograms = read.read(
+                view.samples, wanted, [RAW], max_points, True, weighs_histograms
+            )
             return SeriesSet(np.arange(len(keys)), counts, times_ns, values, histograms)
 
         return self._with_keys(keys, read_samples)
@@ -190,14 +207,15 @@ class Reading:
         start_ns: int,
         stop_ns: int,
         work: Callable[[_core.Reader, "_core._Selection"], T],
+        sack: int | None = None,
     ) -> T:
         compiled = [each.compiled for each in matchers]
         return self._with_view(
-            self._sacks_for(matchers),
+            self.sacks_for(matchers) if sack is None else [sack],
             lambda read, view: work(read, (view.index, view.rows, compiled, start_ns, stop_ns)),
         )
 
-    def _sacks_for(self, matchers: Sequence[Matcher]) -> Collection[int]:
+    def sacks_for(self, matchers: Sequence[Matcher]) -> Collection[int]:
         """All series of one name are in one sack."""
         for matcher in matchers:
             if matcher.label == NAME and not matcher.is_negative and matcher.literals is not None:

@@ -152,6 +152,12 @@ class Parameters:
     def replica_labels(self) -> Sequence[str]:
         return self.options.replica_labels if self._optional("dedup", _flag, True) else ()
 
+    def allow_expired(self) -> bool:
+        return bool(self._optional("allow_expired", _flag, False))
+
+    def line_samples(self, most: int) -> int:
+        return min(self._optional("max_rows_per_line", _limit, 0) or most, most)
+
     def limit(self) -> int | None:
         return self._optional("limit", _limit, 0) or None
 

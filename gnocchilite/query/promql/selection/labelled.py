@@ -10,11 +10,12 @@ from gnocchilite._core import LabelSets
 from gnocchilite.archive import LabelledReading
 from gnocchilite.model.labelled import TEMPORALITY, TENANT
 from gnocchilite.model.matchers import Matcher
+from gnocchilite.model.policies import ArchivePolicy
 from gnocchilite.query.limits import QueryBudget
 from gnocchilite.query.promql.index.viewer import Viewer
 from gnocchilite.query.promql.samples import SamplePart, SampleRequest
 from gnocchilite.query.promql.selection import deltas, replicas
-from gnocchilite.query.promql.selection.archives import CHOOSING_LABELS, choices
+from gnocchilite.query.promql.selection.archives import CHOOSING_LABELS, Choice, choices
 from gnocchilite.query.promql.selection.estimates import Estimates
 from gnocchilite.query.promql.selection.planner import Part, Planner, period_of
 from gnocchilite.query.promql.selection.stores import Keys, LabelledStore, Period
@@ -23,7 +24,7 @@ from gnocchilite.series.points import Ints, Mask
 _IS_DELTA = Matcher(TEMPORALITY, "!=", "")
 
 
-class _Series(NamedTuple):
+class Series(NamedTuple):
     """Replicas follow each other in the order of their labels, and have the same place among `labels`."""
 
     labels: LabelSets
@@ -53,15 +54,20 @@ class Labelled:
     def select(
         self, request: SampleRequest, estimates: Estimates
     ) -> Iterator[tuple[LabelSets, Iterator[SamplePart]]]:
-        series = self._find(request.matchers, period := period_of(request))
-        if series.has_lone_replica:
-            # A replica that stopped just outside the period has a say in which of the other's samples count.
-            series = self._find(request.matchers, period.widened(replicas.MARGIN_NS))
+        series = self.find_with_replicas(request.matchers, period_of(request))
         if len(series.places):
-            parts = self._parts(series, request, estimates)
+            parts = self.parts(series, request, estimates)
             yield series.labels, (SamplePart(*part, request.window_ms) for part in parts)
-        if naming := _naming(request.matchers):
-            yield from self._archives(request, naming, estimates)
+        for keys, labels, policy, choice in self.named_archives(request.matchers, period_of(request)):
+            wanted = request._replace(window_ms=choice.window_ms(request))
+            planner = Planner(self._store, wanted, self._budget, estimates)
+            parts = planner.archive(keys, np.arange(len(keys)), policy, choice)
+            yield labels, map(partial(_with_window, wanted.window_ms), parts)
+
+    def find_with_replicas(self, matchers: Sequence[Matcher], period: Period) -> Series:
+        """A replica that stopped just outside the period has a say in which of the other's samples count."""
+        series = self._find(matchers, period)
+        return self._find(matchers, period.widened(replicas.MARGIN_NS)) if series.has_lone_replica else series
 
     def series(self, matchers: Sequence[Matcher], period: Period, limit: int | None) -> LabelSets:
         """At least `limit` of them, if there are so many."""
@@ -83,21 +89,21 @@ class Labelled:
         values = self.reading.label_values(label, self.stored_matchers(matchers), *period)
         return values - {self._viewer.tenant} if label == TENANT else values
 
-    def _select(
-        self, matchers: Sequence[Matcher], period: Period, enough: int | None
+    def stored(
+        self, matchers: Sequence[Matcher], period: Period, enough: int | None = None, sack: int | None = None
     ) -> tuple[Keys, LabelSets]:
         """All that match, within the limit of a query, or else at least `enough` of them."""
         most = enough or self._budget.options.max_series
-        keys, labels = self.reading.select(self.stored_matchers(matchers), *period, most)
+        keys, labels = self.reading.select(self.stored_matchers(matchers), *period, most, sack)
         if not enough:
             self._budget.allow_series(len(keys))
         self._budget.reserve(2 * labels.size_bytes)
         return keys, labels.without_pair(TENANT, self._viewer.tenant)
 
-    def _find(self, matchers: Sequence[Matcher], period: Period, enough: int | None = None) -> _Series:
-        keys, labels = self._select(matchers, period, enough)
+    def _find(self, matchers: Sequence[Matcher], period: Period, enough: int | None = None) -> Series:
+        keys, labels = self.stored(matchers, period, enough)
         if not labels.has_any([TEMPORALITY, *self._replica_labels]):
-            return _Series(labels, keys, np.arange(len(keys)))
+            return Series(labels, keys, np.arange(len(keys)))
         order = labels.sorted_rows()
         keys, labels = keys[order], labels.take(order)
         is_delta = labels.matching([_IS_DELTA.compiled])
@@ -108,9 +114,9 @@ class Labelled:
         has_lone_replica = bool((np.bincount(places)[places[is_replica]] == 1).any())
         order = places.argsort(kind="stable")
         labels = _without_temporality(labels) if is_delta.any() else labels
-        return _Series(labels, keys[order], places[order], is_delta[order], has_lone_replica)
+        return Series(labels, keys[order], places[order], is_delta[order], has_lone_replica)
 
-    def _parts(self, series: _Series, request: SampleRequest, estimates: Estimates) -> Iterator[Part]:
+    def parts(self, series: Series, request: SampleRequest, estimates: Estimates) -> Iterator[Part]:
         planner = partial(Planner, self._store, budget=self._budget, estimates=estimates)
         _, keys, places, is_delta, _ = series
         if is_delta is None:
@@ -125,19 +131,18 @@ class Labelled:
             else:
                 yield from planner(request).samples(keys[chosen], places[chosen])
 
-    def _archives(
-        self, request: SampleRequest, naming: Sequence[Matcher], estimates: Estimates
-    ) -> Iterator[tuple[LabelSets, Iterator[SamplePart]]]:
-        """The buckets as they are stored, so that each replica has its own."""
-        matchers = [Matcher(each.label, "=", "") if each in naming else each for each in request.matchers]
+    def named_archives(
+        self, matchers: Sequence[Matcher], period: Period
+    ) -> Iterator[tuple[Keys, LabelSets, ArchivePolicy, Choice]]:
+        """The buckets that the matchers name, as they are stored, so that each replica has its own."""
+        if not (naming := _naming(matchers)):
+            return
+        matchers = [Matcher(each.label, "=", "") if each in naming else each for each in matchers]
         reach_ns = 3 * max(policy.coarsest_ns for policy in self.reading.retention.policies.values())
-        keys, labels = self._select(matchers, period_of(request).widened(reach_ns), None)
+        keys, labels = self.stored(matchers, period.widened(reach_ns))
         for policy, rows in self._store.policies(keys):
             for choice in choices(policy, naming):
-                wanted = request._replace(window_ms=choice.window_ms(request))
-                planner = Planner(self._store, wanted, self._budget, estimates)
-                parts = planner.archive(keys[rows], np.arange(len(rows)), policy, choice)
-                yield choice.named(labels.take(rows)), map(partial(_with_window, wanted.window_ms), parts)
+                yield keys[rows], choice.named(labels.take(rows)), policy, choice
 
 
 def _naming(matchers: Sequence[Matcher]) -> list[Matcher]:

@@ -14,7 +14,7 @@ from gnocchilite.query.promql.selection.rows import keep, merged, search, series
 from gnocchilite.query.promql.selection.spans import TRENDS
 from gnocchilite.series.points import MAX_TIME_NS, NO_POINTS, Ints, Points, Selector
 from gnocchilite.series.prometheus import STALE, is_stale
-from gnocchilite.series.runs import locate, run_rows, run_starts, settled_order
+from gnocchilite.series.runs import locate, rows_with, run_rows, run_starts, settled_order
 
 
 class _Revisions(NamedTuple):
@@ -53,6 +53,12 @@ class Lifetimes:
                 rows, sets = rows[firsts], self._sets.current[sets[firsts]].astype(np.int64)
         self.keys: Ints = table.keys[rows]
         self._current = sets
+
+    def metrics_of(self, series: Ints) -> Ints:
+        """The places among the keys of the metrics that make these series. Both ascend."""
+        if self._revisions is None:
+            return series
+        return np.unique(self._revisions.metrics[rows_with(self._revisions.series, series)])
 
     def changes(self, places: Ints, *, of_owner: bool = False) -> Points:
         """When each of these metrics' labels changed, also in revisions that the selector does not match."""

@@ -101,9 +101,11 @@ class Metrics:
         self, request: SampleRequest, estimates: Estimates
     ) -> Iterator[tuple[LabelSets, Iterator[SamplePart]]]:
         for alike in self.find(request.matchers, period_of(request)):
-            with_history = self._matching.has_revisions
-            lifetimes = Lifetimes(self.table, alike.matches, alike.labels, with_history=with_history)
+            lifetimes = self.lifetimes(alike)
             yield lifetimes.labels, self._parts(alike, lifetimes, request, estimates)
+
+    def lifetimes(self, alike: Alike) -> Lifetimes:
+        return Lifetimes(self.table, alike.matches, alike.labels, with_history=self._matching.has_revisions)
 
     def _parts(
         self, alike: Alike, lifetimes: Lifetimes, request: SampleRequest, estimates: Estimates

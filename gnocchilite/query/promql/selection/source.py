@@ -66,9 +66,9 @@ class StoredSeries:
             parts.append(_shifted(own, first_row))
             first_row += len(labels)
         self._budget.allow_series(first_row)
-        return _told_apart(
-            LabelSets.concatenate([labels for labels, _ in found]), self._viewer.tenant
-        ), chain(*parts)
+        return told_apart(LabelSets.concatenate([labels for labels, _ in found]), self._viewer.tenant), chain(
+            *parts
+        )
 
     def series(self, matchers: Matchers, period: Period | None, limit: int | None) -> LabelSets:
         """At least `limit` of them, if there are so many. They may repeat."""
@@ -97,7 +97,7 @@ class StoredSeries:
         return units
 
 
-def _told_apart(labels: LabelSets, own_tenant: str) -> LabelSets:
+def told_apart(labels: LabelSets, own_tenant: str) -> LabelSets:
     """A caller's labelled series that has just the labels of a metric, which follows it, shows its tenant."""
     distinct, numbers = labels.distinct()
     if len(distinct) == len(labels):

@@ -1,0 +1,1 @@
+"""The way out: samples as JSON lines and by remote read, a bounded piece at a time."""

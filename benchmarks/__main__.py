@@ -9,7 +9,10 @@ from pathlib import Path
 
 from benchmarks.report import Report, Settings, WrongValue
 
-_NAMES = "rivals gnocchi shapes protocols published cloud series growth window disk queries search importing"
+_NAMES = (
+    "rivals gnocchi transfer shapes protocols published cloud series growth window disk queries search"
+    " importing"
+)
 WORKLOADS = {name: import_module(f"benchmarks.{name}") for name in _NAMES.split()}
 
 

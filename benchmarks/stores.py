@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from typing import Any
 
+import psutil
+
 from benchmarks.connection import Connection
 from benchmarks.sites import Request, Site, file_sizes
 from tests.harness import COMMAND
@@ -22,7 +24,7 @@ class Store(Site):
     def _command(self, port: int) -> list[Any]: ...
 
     def _start(self, stack: ExitStack) -> None:
-        port = free_port()
+        self.port = port = free_port()
         process = Process(self._command(port), self.folder / "server.log")
         stack.callback(process.kill)
         self.service = stack.enter_context(closing(Connection(port)))
@@ -33,6 +35,15 @@ class Store(Site):
         """From one client, back to back."""
         for request in requests:
             self.service.ok("POST", *request)
+
+    def listener(self) -> psutil.Process:
+        """Of the processes that hold the port's socket, the one that serves it has the most threads."""
+        holders = (
+            each
+            for each in self._family("server")
+            if any(own.laddr.port == self.port for own in each.net_connections())
+        )
+        return max(holders, key=psutil.Process.num_threads)
 
     def writes(self, bodies: Iterable[bytes]) -> list[Request]:
         return [(f"{self.api}/write", body) for body in bodies]

@@ -1,0 +1,97 @@
+"""Both kinds of reply, through an independent decoder."""
+
+from itertools import accumulate
+
+import pytest
+
+from gnocchilite.query.promql.export import spool
+from tests.export.remote_read import FOREVER_MS, bits_of, crc32c, read, read_request, results
+from tests.export.support import MS, START_MS, key, mixed_series, send
+from tests.promql.support import API, PROTOBUF, add_resource, named, roll_everything, write
+from tests.promql.test_labelled import DAY, START, send_otlp
+
+either_reply = pytest.mark.parametrize("chunked", [False, True], ids=["samples", "chunks"])
+
+
+def in_ms(points):
+    return [(time_s * 1000, bits_of(value)) for time_s, value in points]
+
+
+def test_the_decoders_checksum_is_castagnolis():
+    assert crc32c(b"123456789") == 0xE306_9283
+
+
+@either_reply
+def test_every_bit_comes_in_the_order_of_the_labels(api, chunked, piece_points):
+    send(api, series := mixed_series(6))
+    roll_everything(api)
+    expected = [
+        (dict(labels), [(time_ns // MS, value) for time_ns, value in rows.items()])
+        for labels, rows in sorted(series.items())
+    ]
+    assert read(api, ".+", chunked=chunked) == expected
+    assert read(api, ".+", chunked=chunked, user="stranger") == []
+
+
+@either_reply
+def test_each_query_has_its_own_matchers_and_period(api, chunked):
+    points = [(START + n, n) for n in range(9)]
+    write(api, [(named(name, n=n), points) for name in "ac" for n in "12"])
+    add_resource(api, "vm", {"b": points})
+    queries = [
+        ((1000 * START + 1, 1000 * (START + 3)), [("n", "!=", "1")]),
+        (FOREVER_MS, [("__name__", "=", "none")]),
+        ((5, 1), []),
+        (FOREVER_MS, [("__name__", "!~", "a|b"), ("n", "=~", "[1]")]),
+    ]
+    reply = api.call("POST", f"{API}/read", read_request(*queries, chunked=chunked), headers=PROTOBUF)
+    first, *others = results(reply, 4)
+    assert [(each["__name__"], rows) for each, rows in first] == [
+        (name, in_ms(points[1:4])) for name in "abc"
+    ]
+    assert others == [[], [], [(named("c", n="1"), in_ms(points))]]
+
+
+@either_reply
+def test_a_millisecond_has_its_last_sample(api, chunked):
+    send(api, {key(__name__="m"): {START_MS * MS + each: each for each in (0, 1, 999_999, MS, MS + 5)}})
+    assert read(api, "m", chunked=chunked) == [(named("m"), [(START_MS, 999_999), (START_MS + 1, MS + 5)])]
+
+
+@either_reply
+def test_replicas_and_deltas_are_as_in_promql(api, chunked, piece_points):
+    times = range(START, START + DAY, 240)
+    first = [(at, 1) for at in times if not START + 9600 <= at < START + 48_000]
+    second = [(at + 7, 2) for at in times]
+    write(api, [(named("up", prometheus_replica="a"), first), (named("up", prometheus_replica="b"), second)])
+    send_otlp(api, "orders", "sum", {at: {"asInt": at % 7} for at in times})
+    point = {"count": "3", "sum": 9, "scale": 0, "positive": {"offset": 1, "bucketCounts": ["3"]}}
+    send_otlp(api, "wait", "exponentialHistogram", dict.fromkeys(times, point))
+    totals = list(zip(times, accumulate(at % 7 for at in times), strict=True))
+    waits = [
+        (1000 * at, {"count": 3 * n, "sum": 9 * n, "positive": [[2, 3 * n]]}) for n, at in enumerate(times, 1)
+    ]
+    assert read(api, ".+", (1000 * times[20], 2**62), chunked=chunked) == [
+        (named("orders_total"), in_ms(totals[20:])),
+        (named("up"), in_ms(sorted(first + second[40:200])[20:])),
+        (named("wait"), waits[20:]),
+    ]
+    apart = read(api, "up", chunked=chunked, query="dedup=false")
+    assert [rows for _, rows in apart] == [in_ms(first), in_ms(second)]
+
+
+def test_refusals(api, monkeypatch):
+    def status(body, query=""):
+        return api.call("POST", f"{API}/read?{query}", body, headers=PROTOBUF).status_code
+
+    write(api, [(named("m"), [(START + 1800 * n, 1) for n in range(480)])])
+    everything = read_request((FOREVER_MS, []), chunked=False)
+    bad_pattern = read_request((FOREVER_MS, [("a", "=~", "(")]), chunked=True)
+    assert [status(body) for body in (b"", everything[:-2], bad_pattern, everything)] == [400, 400, 400, 200]
+    api.ok("PATCH", "/v1/archive_policy/prometheus", {"raw_timespan": "2 days"})
+    roll_everything(api)
+    for sack in range(api.backends.archive.layout.sacks):
+        api.backends.archive.labelled.expire(sack)
+    assert [status(everything), status(everything, "allow_expired=true")] == [422, 200]
+    monkeypatch.setattr(spool, "MAX_BYTES", 1000)
+    assert status(everything, "allow_expired=true") == 413

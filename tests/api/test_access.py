@@ -139,8 +139,7 @@ CASES = {
     "GET /influxdb/query": Case(LOGGED_IN, query="q=show+databases"),
     "POST /influxdb/query": Case(LOGGED_IN, query="q=create+database+new"),
     "GET /prometheus/health": Case(PUBLIC),
-    f"GET {PROM}/export": Case(LOGGED_IN, query="match[]=up"),
-    f"POST {PROM}/export": Case(LOGGED_IN, query="match[]=up"),
+    **both(f"{PROM}/export", Case(READERS, query="match[]=load", shows=HOST)),
     f"POST {PROM}/read": Case(LOGGED_IN, b"\0"),
     f"POST {PROM}/import": Case(LOGGED_IN, b""),
     "POST /influxdb/write": Case(LOGGED_IN, b"cpu idle=1"),
@@ -189,7 +188,7 @@ def scopes_of(operation):
     if "/token" in path:
         return set()
     if method == "GET" or (
-        method == "POST" and re.search(f"search|aggregat|{PROM}/(query|series|label)", path)
+        method == "POST" and re.search(f"search|aggregat|{PROM}/(query|series|label|export|read)", path)
     ):
         return {"read"}
     sends = method == "POST" and not re.search("_rule|delete_series", path)

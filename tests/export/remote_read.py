@@ -116,7 +116,8 @@ def frames(body):
     stream = io.BytesIO(body)
     while stream.tell() < len(body):
         size, checksum = uvarint(lambda: exactly(stream, 1)[0]), exactly(stream, 4)
-        assert crc32c(frame := exactly(stream, size)) == int.from_bytes(checksum)
+        frame = exactly(stream, size)
+        assert crc32c(frame) == int.from_bytes(checksum)
         yield Message(frame)
 
 

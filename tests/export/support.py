@@ -1,4 +1,4 @@
-"""Series of every kind, as plain data: each has its labels, and by time in nanoseconds bits or a histogram."""
+"""Series of every kind, as plain data: by labels and by time in nanoseconds, bits or a histogram."""
 
 import json
 import math

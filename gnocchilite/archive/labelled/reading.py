@@ -89,7 +89,7 @@ class Reading:
         """What the index has from that hour on, for a `Tally`."""
         compiled = [each.compiled for each in matchers]
         return self._with_view(
-            self._sacks_for(matchers),
+            self.sacks_for(matchers),
             lambda read, view: read.places((view.index, None, compiled, start_ns, MAX_TIME_NS)),
         )
 

@@ -109,7 +109,7 @@ def test_a_period_of_which_only_buckets_are_left_is_not_passed_over(api, is_labe
     assert 96 <= len(rest) < 480
     assert rest == in_seconds(points[-len(rest) :])
     assert list(exported(api, start=START + 9 * DAY).values()) == [in_seconds(points[-48:])]
-    [buckets] = exported(api, 'm{aggregation="mean", granularity="1h"}').values()
+    [buckets] = exported(api, 'm{granularity="1h"}').values()
     assert buckets == in_seconds(points[::2])
 
 

@@ -162,6 +162,7 @@ CASES = {
     **both(f"{PROM}/labels", Case(READERS, query="match[]=load", shows="project_id")),
     **both(PROM + "/label/{label_name}/values", Case(READERS, shows="load")),
     **both(f"{PROM}/query_exemplars", Case(LOGGED_IN)),
+    **both(f"{PROM}/format_query", Case(LOGGED_IN, query="query=1")),
     f"GET {PROM}/metadata": Case(READERS, shows="load"),
     # What a caller cannot see matches nothing. tests/promql/test_deletion.py has those who may only see.
     **{
@@ -182,7 +183,8 @@ def scopes_of(operation):
     """The tokens with which those whom a route admits may call it."""
     method, path = operation.split()
     if CASES[operation].admitted == PUBLIC or re.search(
-        "whoami| /ui|/rules|buildinfo|runtimeinfo|/prometheus$|exemplars|^GET /influxdb/query", operation
+        "whoami| /ui|/rules|buildinfo|runtimeinfo|/prometheus$|exemplars|format_query|^GET /influxdb/query",
+        operation,
     ):
         return {"read", "write"}  # nothing of anyone's is there
     if "/token" in path:

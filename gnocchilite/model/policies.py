@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import msgspec
@@ -49,7 +50,8 @@ class Shape:
     summarised_ns: frozenset[int] = frozenset()  # the granularities that have summaries
 
 
-@dataclass(frozen=True, slots=True)
+# Without slots, so that what every write and read asks of a policy is worked out once.
+@dataclass(frozen=True)
 class ArchivePolicy:
     """It may gain granularities and methods, but never loses one."""
 
@@ -68,7 +70,7 @@ class ArchivePolicy:
     first_shape: Shape | None = None  # if that has been changed
     fitted_shape: Shape | None = None  # set only on the policy as it holds in one sack
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         stored_ns = self.stored_granularities_ns
         return Shape(
@@ -104,7 +106,7 @@ class ArchivePolicy:
         """As they were sent, since configuration tools compare a reply with what they sent."""
         return self.reordered or self.definitions
 
-    @property
+    @cached_property
     def granularities_ns(self) -> tuple[int, ...]:
         return tuple(definition.granularity_ns for definition in self.definitions)
 
@@ -116,11 +118,11 @@ class ArchivePolicy:
         """Whether this granularity is read from the measures, and has no buckets in storage."""
         return granularity_ns == RAW_NS or (self.has_raw_view and granularity_ns == MILLISECOND_NS)
 
-    @property
+    @cached_property
     def stored_granularities_ns(self) -> tuple[int, ...]:
         return tuple(step_ns for step_ns in self.granularities_ns if not self.is_raw(step_ns))
 
-    @property
+    @cached_property
     def raw_timespan_ns(self) -> int:
         """For how long each measure is kept as it was sent. It counts as the retention of buckets does."""
         if self.fitted_shape and self.fitted_shape.raw_timespan_ns is not None:
@@ -164,7 +166,7 @@ class ArchivePolicy:
             return False
         return granularity_ns >= HOUR_NS or self.kept_ns(granularity_ns) > self.raw_timespan_ns
 
-    @property
+    @cached_property
     def lone_granularity_ns(self) -> int:
         """Where a bucket of one measure is not stored, as the measure outlives it and says all; or 0."""
         finest_ns = min(self.stored_granularities_ns, default=0)
@@ -179,7 +181,7 @@ class ArchivePolicy:
         """Whether staleness markers are stored. One would stand between the two measures of a `rate:`."""
         return not self.has_rate
 
-    @property
+    @cached_property
     def has_rate(self) -> bool:
         return has_rate(self.methods)
 

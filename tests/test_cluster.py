@@ -22,7 +22,6 @@ START_S = 1_700_000_000 // 60 * 60
 POLICY = {
     "name": "cluster",
     "aggregation_methods": ["sum", "count"],
-    "back_window": 0,  # so a batch that is taken out of order is lost as late
     "definition": [{"granularity": 1, "timespan": "30 days"}, {"granularity": 60, "timespan": "30 days"}],
 }
 

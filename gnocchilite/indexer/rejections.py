@@ -27,9 +27,9 @@ from gnocchilite.series.runs import run_lengths, run_starts
 
 log = logging.getLogger(__name__)
 
-Kind: TypeAlias = Literal["late", "skipped", "refused", "dropped"]
+RejectionKind: TypeAlias = Literal["late", "skipped", "refused", "dropped"]
 # A series or line as it was sent, its first and last time if they are known, the count and the cause.
-Loss: TypeAlias = tuple[str, int | None, int | None, int, str]
+Unstored: TypeAlias = tuple[str, int | None, int | None, int, str]
 
 KEPT_NS = 7 * 24 * HOUR_NS
 KEPT_PER_CREATOR, KEPT_IN_ALL = 1000, 100_000
@@ -44,7 +44,7 @@ _TOO_MANY = "Too many series at once to list each"
 class Rejection(NamedTuple):
     """The losses of one kind that one series has had."""
 
-    kind: Kind
+    kind: RejectionKind
     creator: str  # the sender, or for late measures the metric's creator
     project_id: str | None
     metric_key: int | None
@@ -108,7 +108,7 @@ class Rejections:
         self._timer: threading.Timer | None = None
         self._gathering, self._saving = threading.Lock(), threading.Lock()
 
-    def add(self, caller: Caller, kind: Kind, losses: Sequence[Loss]) -> None:
+    def add(self, caller: Caller, kind: RejectionKind, losses: Sequence[Unstored]) -> None:
         if losses:
             sender, now_ns = (kind, caller.creator, caller.project_id, None), time.time_ns()
             self._add(
@@ -140,7 +140,7 @@ class Rejections:
         rows = self._database.fetch(statement.order_by(*_NEWEST_FIRST).limit(limit))
         return [Rejection(*row) for row in rows]
 
-    def totals(self, kind: Kind) -> dict[str, int]:
+    def totals(self, kind: RejectionKind) -> dict[str, int]:
         """The measures of all senders, by series."""
         self.save()
         statement = select(rejections.c.series, func.sum(rejections.c.measures)).group_by(rejections.c.series)

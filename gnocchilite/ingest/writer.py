@@ -11,7 +11,7 @@ from gnocchilite.archive import JUDGEMENT_HOLDS_NS
 from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import WriteOptions
 from gnocchilite.incoming.batch import Measures
-from gnocchilite.indexer.rejections import Kind
+from gnocchilite.indexer.rejections import RejectionKind
 from gnocchilite.ingest.cache import DISPLACED, UNKNOWN, Destinations, Named, WriteCache
 from gnocchilite.ingest.decode.columns import END_NS, Columns, Refusal, as_refusals, require_few_runs
 from gnocchilite.ingest.decode.json_measures import metric_text, named_metrics, sent_ids
@@ -127,7 +127,7 @@ class Writer:
         self.report(caller, "skipped", skipped)
         return Receipt(decoded.sample_count - count_measures(refusals), wrong + refusals, skipped)
 
-    def report(self, caller: Caller, kind: Kind, refusals: Sequence[Refusal]) -> None:
+    def report(self, caller: Caller, kind: RejectionKind, refusals: Sequence[Refusal]) -> None:
         """For /v1/rejected. What `labelled` and `by_source` return is there already."""
         if refusals:
             if kind in ("refused", "late"):

@@ -9,7 +9,7 @@ from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.paging import limit_param
 from gnocchilite.api.http.replies import send_json
 from gnocchilite.api.http.requests import single_param
-from gnocchilite.indexer.rejections import Kind, Rejection
+from gnocchilite.indexer.rejections import RejectionKind, Rejection
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.metrics import Metric, key_of
 from gnocchilite.model.text import check_text, quoted, uuid_text
@@ -36,8 +36,8 @@ def _narrowing(req: falcon.Request) -> dict[str, object]:
         check_text("creator", creator)
         equal["creator"] = creator
     if kind := single_param(req, "kind"):
-        if kind not in get_args(Kind):
-            raise Invalid(f"kind must be one of {', '.join(get_args(Kind))}, not {quoted(kind)}")
+        if kind not in get_args(RejectionKind):
+            raise Invalid(f"kind must be one of {', '.join(get_args(RejectionKind))}, not {quoted(kind)}")
         equal["kind"] = kind
     if text := single_param(req, "metric_id"):
         if not (metric_id := uuid_text(text)):

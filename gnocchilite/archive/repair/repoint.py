@@ -187,12 +187,12 @@ def _from_manifest(
         runs.append(replace(run, parts=tuple(part for part in run.parts if part.name in survey.origins)))
         losses += (Loss("", run.header, part.extent) for part in run.parts if part.name not in survey.origins)
     # Of two passes on one manifest, we cannot always tell which was committed. The chosen one outranks.
-    rivals = [
+    concurrent = [
         run
         for name, run in survey.runs.items()
         if name not in names and run.header.kind is Kind.FRESH and run.header.order >= manifest.version
     ]
-    return rivals + runs, losses
+    return concurrent + runs, losses
 
 
 def _from_objects(survey: _Survey) -> tuple[list[Run], list[Loss]]:
@@ -201,8 +201,8 @@ def _from_objects(survey: _Survey) -> tuple[list[Run], list[Loss]]:
 
     def placed(run: Run) -> Run:
         """A stray from before the last roll must not outrank what that roll kept."""
-        is_stale = run.header.kind in (Kind.FRESH, Kind.KEPT) and run.header.order < last_roll
-        return replace(run, header=RunHeader(Kind.COLD, run.header.order)) if is_stale else run
+        is_outdated = run.header.kind in (Kind.FRESH, Kind.KEPT) and run.header.order < last_roll
+        return replace(run, header=RunHeader(Kind.COLD, run.header.order)) if is_outdated else run
 
     unreadable = [name for name, is_labelled in survey.opaque.items() if not is_labelled]
     return [placed(run) for run in runs], [Loss(name, *_ANYTHING) for name in unreadable]
@@ -228,12 +228,12 @@ def _labelled(
     has_any = bool(found) or sack.stores.indexer.settings.get(POLICY_SETTING) is not None
     if manifest and lasting is not None:
         names = part_names(every)
-        rivals = [
+        concurrent = [
             run
             for name, run in found.items()
             if name not in names and run.header.content in _OF_PASSES and run.header.order >= manifest.version
         ]
-        runs = rivals + [
+        runs = concurrent + [
             replace(run, parts=tuple(part for part in run.parts if part.name in survey.origins))
             for run in every
         ]

@@ -14,7 +14,7 @@ import numpy as np
 from gnocchilite.archive.archive import Archive
 from gnocchilite.archive.format.manifest import Kind, Manifest, Run, RunHeader
 from gnocchilite.archive.format.objects import Draft
-from gnocchilite.archive.raw import among, as_table, between, first_times, overlaid, without_stand_ins
+from gnocchilite.archive.raw import as_table, between, first_times, has_row_in, overlaid, without_stand_ins
 from gnocchilite.archive.read.row_filter import RowFilter
 from gnocchilite.archive.sack import Sack, Snapshot
 from gnocchilite.archive.states import States
@@ -119,7 +119,9 @@ def _as_raw(rewrite: Rewrite, policy: ArchivePolicy) -> Run:
 def in_place_of_buckets(lasts: Points, sent: Points) -> Points:
     """The measures as they were `sent`, and the buckets of 1 ms that hold none of them."""
     if (sent.times_ns % MILLISECOND_NS).any():
-        lasts = lasts[~among(lasts, Points(sent.keys, floor_to(sent.times_ns, MILLISECOND_NS), sent.values))]
+        lasts = lasts[
+            ~has_row_in(lasts, Points(sent.keys, floor_to(sent.times_ns, MILLISECOND_NS), sent.values))
+        ]
     return overlaid(lasts, sent)
 
 

@@ -33,7 +33,7 @@ def overlaid(*layers: Points) -> Points:
     return points[settled_order(points.keys, points.times_ns, last_wins=True, values=points.values)]
 
 
-def among(rows: Points | Table, others: Points | Table) -> Mask:
+def has_row_in(rows: Points | Table, others: Points | Table) -> Mask:
     """Which rows have the key and time of one of the others."""
     keys, times_ns = np.append(rows.keys, others.keys), np.append(rows.times_ns, others.times_ns)
     is_covered = np.ones(len(keys), bool)

@@ -9,7 +9,7 @@ from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.paging import limit_param
 from gnocchilite.api.http.replies import send_json
 from gnocchilite.api.http.requests import single_param
-from gnocchilite.indexer.rejections import RejectionKind, Rejection
+from gnocchilite.indexer.rejections import Rejection, RejectionKind
 from gnocchilite.model.errors import Invalid
 from gnocchilite.model.metrics import Metric, key_of
 from gnocchilite.model.text import check_text, quoted, uuid_text

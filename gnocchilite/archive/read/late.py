@@ -7,9 +7,9 @@ import numpy as np
 
 from gnocchilite.archive.raw import (
     after_last_gap,
-    among,
     between,
     buckets_of,
+    has_row_in,
     of_keys,
     overlaid,
     whole_buckets,
@@ -35,7 +35,7 @@ def redone(
         own, complete_ns = of_keys(late, some.keys), rows.raw_stored_from(some, policy)
         stored = rows.raw(policy, some, spans.of(some.keys), with_neighbours=for_rates)
         raw = overlaid(after_last_gap(stored), own)
-        is_late = among(raw, own)
+        is_late = has_row_in(raw, own)
         for step_ns, names in methods.items():
             due = whole_buckets(raw, with_next(raw, is_late) if has_rate(names) else is_late, step_ns)
             due &= between(raw, some.keys, ceil_to(complete_ns, step_ns), floor_to(some.rolled_ns, step_ns))

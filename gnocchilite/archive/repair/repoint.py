@@ -94,6 +94,8 @@ def repoint(sack: Sack) -> None:
         shapes=manifest.shapes if manifest else {id: policy.shape for id, policy in policies.items()},
         labelled=replace(listed(sack, base, labelled_runs), losses=tuple(dict.fromkeys(labelled_losses))),
     )
+    # An old copy of the indexer does not know which raw points have gone since, so the API must look.
+    indexer.policies.raise_raw_since(dict.fromkeys(policies, sack.stores.clock()))
     if not indexer.sacks.force(sack.number, row, sack.write_manifest(base, repaired).pointer):
         raise Conflict(f"sack {sack.number} changed during its repair; run this again")
     indexer.database.transact(forget_announcements)

@@ -8,9 +8,9 @@ import numpy as np
 from gnocchilite.archive.format.manifest import Kind
 from gnocchilite.archive.raw import (
     after_last_gap,
-    among,
     between,
     first_times,
+    has_row_in,
     needed,
 )
 from gnocchilite.archive.read.row_filter import RowFilter, Spans
@@ -142,7 +142,7 @@ def _cells(table: Table) -> int:
 
 def _completed(table: Table, other: Table) -> Table:
     """With the other's rows and values where it has none."""
-    own, theirs = among(table, other).nonzero()[0], among(other, table)
+    own, theirs = has_row_in(table, other).nonzero()[0], has_row_in(other, table)
     columns = {}
     for name, values in table.columns.items():
         columns[name] = values.copy()

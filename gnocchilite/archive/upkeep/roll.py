@@ -11,10 +11,10 @@ from gnocchilite.archive.format.manifest import (
 )
 from gnocchilite.archive.raw import (
     after_last_gap,
-    among,
     as_points,
     between,
     buckets_of,
+    has_row_in,
     needed,
     of_keys,
     overlaid,
@@ -130,7 +130,9 @@ class _Roll(Rewrite):
         if not len(buckets) or not (manifest.lacks_states or loses_states([*manifest.losses, *self.losses])):
             return buckets
         row_filter = RowFilter(np.unique(buckets.keys), int(buckets.times_ns.min()))
-        return buckets[~among(buckets, self.rows.table(self.rows.blocks_of(policy, step_ns), row_filter, []))]
+        return buckets[
+            ~has_row_in(buckets, self.rows.table(self.rows.blocks_of(policy, step_ns), row_filter, []))
+        ]
 
 
 def _newly_rolled(policy: ArchivePolicy, raw: Points, states: States, rolled_before_ns: Ints) -> Mask:

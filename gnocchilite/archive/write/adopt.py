@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from gnocchilite.archive.format.manifest import Kind, Run, RunHeader, in_order
-from gnocchilite.archive.raw import among, as_table, between, first_times, of_keys, overlaid
+from gnocchilite.archive.raw import as_table, between, first_times, has_row_in, of_keys, overlaid
 from gnocchilite.archive.read.fetcher import Fetcher
 from gnocchilite.archive.read.lookup import whole_states
 from gnocchilite.archive.read.row_filter import Spans
@@ -137,7 +137,7 @@ def _add_missing(sack: Sack, base: Snapshot, offered: Points, states: States) ->
         points = of_keys(overlaid(offered), own.keys)
         points = points[between(points, own.keys, from_ns, MAX_TIME_NS)]
         ours = rows.raw(policy, own, Spans(points.keys, points.times_ns, points.times_ns + 1))
-        missing.append(points[~among(points, ours)])
+        missing.append(points[~has_row_in(points, ours)])
     offered = overlaid(*missing)
     np.minimum(states.oldest_ns, first_times(offered, states.keys), out=states.oldest_ns)
     states.forget_upkeep()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from gnocchilite.archive import keep_measures
+from gnocchilite.archive import convert_policies, keep_measures
 from gnocchilite.model.policies import RAW_NS
 from tests import reference
 from tests.archive.bench import SECOND, START, minutes
@@ -31,6 +31,7 @@ def test_a_policy_of_any_name_keeps_its_samples_and_takes_late_ones(bench, crash
             raise Crash
         return call()
 
+    convert_policies(worker.archive)
     (interrupted := bench.process()).around = around
     with contextlib.suppress(Crash):
         keep_measures(interrupted.archive, print)

@@ -43,7 +43,7 @@ class Reader(Server):
             f"until [ -e begin-{number} ]; do sleep 0.1; done\n{block}touch done-{number}\n"
             for number, block in enumerate(self.blocks)
         )
-        (self.folder / "recipe.sh").write_text(script + "wait\n")
+        (self.folder / "recipe.sh").write_text(script + "sleep 600\n")
         self._shell = self.spawn("shell", self.shell_command())
 
     def shell_command(self):

@@ -9,7 +9,7 @@ import sqlite3
 import sys
 from pathlib import Path
 
-from tests.compatibility import sample_2
+from tests.compatibility import sample_2, sample_3
 from tests.harness import Api
 from tests.operations.support import roll_all
 
@@ -59,9 +59,11 @@ def make(folder):
             post(api, steps)
             api.drain()
             roll_all(api)
+        sample_3.add(api)
         sample_2.add(api)
         post(api, STORED)
         api.drain()
+        sample_3.queue(api)
         post(api, QUEUED)
     shutil.rmtree(folder / "incoming" / "incoming.listeners", ignore_errors=True)
     for path in folder.rglob("*.db"):

@@ -6,13 +6,14 @@ from datetime import datetime
 
 import pytest
 
+from gnocchilite.archive import Content
 from gnocchilite.ingest.quotas import Quotas
 from gnocchilite.operations.check import Checker
 from tests import reference
-from tests.compatibility import sample, sample_2
+from tests.compatibility import sample, sample_2, sample_3
 from tests.harness import Api
 from tests.operations.support import roll_all
-from tests.promql.support import data, graph
+from tests.promql.support import data, graph, instant
 
 
 def assert_serves(api, steps):
@@ -26,7 +27,7 @@ def assert_serves(api, steps):
                 assert all(map(reference.same, (row[2] for row in rows), wanted.values()))
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
 def test_a_kept_folder_opens_and_goes_on(tmp_path, name):
     shutil.copytree(sample.FOLDERS / name, tmp_path, dirs_exist_ok=True)
     with contextlib.closing(Api(tmp_path)) as api:
@@ -71,8 +72,9 @@ def assert_serves_format_2(api):
     assert list(graph(api, "sum_over_time(written_bytes_total[1h])", *hours).values()) == list(sums.values())
 
 
-def test_what_format_2_added_opens_and_goes_on(tmp_path):
-    shutil.copytree(sample.FOLDERS / "format-2", tmp_path, dirs_exist_ok=True)
+@pytest.mark.parametrize("name", ["format-2", "format-3"])
+def test_what_format_2_added_opens_and_goes_on(tmp_path, name):
+    shutil.copytree(sample.FOLDERS / name, tmp_path, dirs_exist_ok=True)
     with contextlib.closing(Api(tmp_path)) as api:
         assert_serves_format_2(api)
         roll_all(api)
@@ -81,3 +83,27 @@ def test_what_format_2_added_opens_and_goes_on(tmp_path):
         assert api.ok("GET", "/v1/archive_policy_rule/debug")["match"] == '{__name__=~"debug_.*"}'
         assert [token["name"] for token in api.ok("GET", "/v1/token")] == ["grafana"]
         assert Quotas(api.backends).of("ada").most == 250
+
+
+def test_what_format_3_added_opens_and_goes_on(tmp_path):
+    shutil.copytree(sample.FOLDERS / "format-3", tmp_path, dirs_exist_ok=True)
+    start, day, sent = sample_3.START, sample_3.DAY, sample_3.SENT
+    with contextlib.closing(Api(tmp_path)) as api:
+        sack = api.backends.archive.sack(0)
+        runs = sack.labelled_runs(sack.snapshot(sack.pointer()).manifest)
+        assert {run.header.content for run in runs} == set(Content)
+        assert api.backends.incoming.backlog([0])[0].batches == 2
+        api.drain()
+        [series] = data(api, "query", "ada", query="kept_ratio[4d]", time=start + 4 * day - 1)["result"]
+        assert series["metric"] == sample_3.KEPT
+        assert {time: float(value) for time, value in series["values"]} == sent | sample_3.QUEUED
+        assert instant(api, "kept_ratio", sample_3.STALE_AT) == []
+        for name in ("kept_ratio", "sealed_ratio"):
+            sums = graph(api, f"sum_over_time({name}[1h])", start + 3600, start + 3 * day, 3600)
+            assert list(sums.values()) == list(reference.buckets(sent, 3600, "sum").values())
+        for time, (count, total) in sample_3.HISTOGRAMS.items():
+            assert instant(api, "histogram_count(wait) * 100 + histogram_sum(wait)", time) == [
+                100 * count + total
+            ]
+        [series] = data(api, "query", query="billed[2d]", time=start + 2 * day - 1)["result"]
+        assert {time: float(value) for time, value in series["values"]} == sample_2.BILLED_POINTS

@@ -30,6 +30,8 @@ from tests.harness import Api, local_options
 from tests.operations.support import flip
 from tests.promql.support import API, PROTOBUF, STALE, named, write_request
 
+pytestmark = pytest.mark.slow
+
 STEPS = range(old.QUEUED.stop)
 SEALED_UNTIL = START + 3 * DAY  # the day in which the last roll came was still open
 SMALL = dataclasses.replace(TINY, page_rows=400, part_bytes=4000, chunk_cells=4000, long_block_rows=1000)

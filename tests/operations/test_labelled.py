@@ -204,6 +204,7 @@ def test_another_number_of_sacks_keeps_every_run_s_precedence(bench):
     assert check(bench)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("driver", ["file", "redis_server", "ceph", "s3", "swift"])
 def test_on_each_driver_they_are_moved_repaired_resharded_and_backed_up(bench, tmp_path, request, driver):
     options = {"driver": "file", "file_basepath": str(tmp_path / "moved")}

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from sqlalchemy import func, select
 
@@ -20,6 +21,7 @@ from gnocchilite.model.matchers import parse_selector
 from gnocchilite.operations.check import Checker
 from gnocchilite.operations.restore import restore
 from gnocchilite.operations.upgrade import upgrade
+from gnocchilite.series.sets import SeriesSet
 from tests import reference
 from tests.archive.bench import SECOND, TINY, Spy
 from tests.archive.labelled import by_labels, frozen, in_ns
@@ -69,7 +71,8 @@ def read(backends, selector='{__name__!=""}', *buckets):
     reading = backends.archive.labelled.reading()
     keys, labels = reading.select(parse_selector(selector), *in_ns(0, None), 1000)
     if buckets:
-        [series] = reading.buckets(keys, buckets[0] * SECOND, buckets[1:], *in_ns(0, None))
+        table = reading.buckets(keys, buckets[0] * SECOND, buckets[1:], *in_ns(0, None))
+        series = SeriesSet.from_points(np.arange(len(keys)), table.points(buckets[1]))
     else:
         series = reading.samples(keys, *in_ns(0, None), 10**6)
     return by_labels([frozen(each) for each in labels.dicts()], series)

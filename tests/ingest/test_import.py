@@ -38,6 +38,13 @@ def test_each_writers_words_for_what_is_no_number():
     )
 
 
+def test_seconds_are_not_taken_for_milliseconds():
+    [(series, *_, cause)] = decode_json_lines(
+        line("m", [1]).replace(f"{T0}000", f"{T0}").encode(), 7, {}
+    ).refused()
+    assert (series, "look like seconds" in cause) == ("line 7", True)
+
+
 @pytest.mark.parametrize("encoding", ["identity", "gzip"])
 def test_a_body_over_the_usual_limit_goes_in_piece_by_piece(tmp_path, monkeypatch, encoding):
     monkeypatch.setattr(imports, "PIECE_BYTES", 1000)

@@ -19,7 +19,7 @@ points = st.tuples(
     names,
     st.dictionaries(names, names, max_size=2),
     st.dictionaries(names, values, min_size=1, max_size=3),
-    st.integers(0, 7 * 10**18),
+    st.integers(10**16, 7 * 10**18),
 )
 
 
@@ -126,12 +126,13 @@ def test_a_flood_of_wrong_lines_is_counted_but_not_all_listed():
     assert (len(refused), sum(count for *_, count, _ in refused)) == (501, 3000)
 
 
-@pytest.mark.parametrize("timestamp", [0, 1_700_000_000, 1_700_000_000_000, 1_700_000_000_000_000])
-def test_a_time_in_1970_needs_a_precision(timestamp):
-    line = b"m v=1 %d" % timestamp
-    [(*_, cause)] = decode_lines(line, None, 0, "").refused()
-    assert "precision" in cause
-    assert decode_lines(line, 1, 0, "").columns()[1].tolist() == [timestamp]
+@pytest.mark.parametrize(
+    ("timestamp", "precision_ns"),
+    [(5, None), (17 * 10**8, None), (17 * 10**14, None), (17 * 10**8, 1), (17 * 10**8, 10**6)],
+)
+def test_a_time_in_another_unit_does_not_land_in_1970(timestamp, precision_ns):
+    [(*_, cause)] = decode_lines(b"m v=1 %d" % timestamp, precision_ns, 0, "").refused()
+    assert "name its unit in the parameter precision" in cause
 
 
 def test_a_tag_makes_way_for_the_database():

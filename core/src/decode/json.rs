@@ -220,6 +220,9 @@ impl<'a> Json<'a> {
 
     #[cold]
     fn expected(&self, what: &str) -> Error {
+        if self.text.is_empty() {
+            return Error::invalid("it is empty");
+        }
         Error::Invalid(format!("expected {what} at {}", self.place()))
     }
 }

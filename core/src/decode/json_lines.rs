@@ -7,11 +7,14 @@ use std::collections::BTreeMap;
 use super::gathering::Gathering;
 use super::histograms::{HistogramReader, Side};
 use super::json::{Json, Token};
-use super::{BYTE_ORDER_MARK, Decoded, Fingerprint, Naming, Room, Span, in_nanoseconds, push_sent, quoted};
+use super::{
+    BYTE_ORDER_MARK, Decoded, FIRST_LIKELY_S, Fingerprint, Naming, Room, Span, in_nanoseconds, push_sent,
+    quoted,
+};
 use crate::error::{Error, Result};
 use crate::histogram::{Histogram, ResetHint};
 use crate::labels::{LabelsBuilder, TEMPORALITY};
-use crate::samples::{STALE, is_stale};
+use crate::samples::{END_NS, STALE, is_stale};
 
 /// `text` is whole lines of a stream, of which the first has this number. A wrong line costs no other.
 ///
@@ -114,6 +117,10 @@ impl Line {
         let (values, times) = (self.values.len(), self.times_ns.len());
         if values != times || values + self.histograms.len() == 0 {
             return Err(Error::Invalid(format!("it has {values} values for {times} timestamps")));
+        }
+        let of_seconds = in_nanoseconds(FIRST_LIKELY_S)..END_NS / 1000;
+        if times > 0 && self.times_ns.iter().all(|time_ns| of_seconds.contains(time_ns)) {
+            return Err(Error::invalid("its timestamps look like seconds, and must be milliseconds"));
         }
         if !fractions_ns.is_empty() && fractions_ns.len() != times {
             return Err(Error::invalid("its nanoseconds do not match its timestamps"));

@@ -8,7 +8,9 @@ use std::borrow::Cow;
 use memchr::{memchr, memchr_iter, memchr2, memchr3};
 
 use super::gathering::Gathering;
-use super::{BYTE_ORDER_MARK, Decoded, Fingerprint, Naming, Room, Span, push_sent, quoted, shown};
+use super::{
+    BYTE_ORDER_MARK, Decoded, FIRST_LIKELY_S, Fingerprint, Naming, Room, Span, push_sent, quoted, shown,
+};
 use crate::error::{Error, Result};
 use crate::labels::{LabelsBuilder, NAME};
 use crate::samples::END_NS;
@@ -152,8 +154,8 @@ impl<'b> Reader<'b, '_, '_> {
             return Ok(self.untimed_ns);
         };
         match i64::try_from(timestamp * i128::from(self.precision_ns.unwrap_or(1))) {
-            Ok(0..FIRST_LIKELY_NS) if self.precision_ns.is_none() => {
-                Err("its time would be in 1970, as nanoseconds: name its unit in the parameter precision")
+            Ok(0..FIRST_LIKELY_NS) if self.precision_ns.is_none() || timestamp >= FIRST_LIKELY_S.into() => {
+                Err("its time would be in 1970: name its unit in the parameter precision")
             }
             Ok(time_ns @ 0..END_NS) => Ok(time_ns),
             _ => Err("its time is not between 1970 and the year 2200: check the precision"),
@@ -190,7 +192,11 @@ fn first_line(text: &[u8]) -> &[u8] {
 
 fn unparsed(line_number: u32, text: &[u8], cause: &str) -> String {
     let start = first_line(&text[..text.len().min(400)]).trim_ascii_end();
-    let cause = if start.contains(&0) { "it has a NUL: the body must be UTF-8, not UTF-16" } else { cause };
+    let cause = match start.iter().find(|byte| matches!(byte, 0 | b'\r')) {
+        Some(0) => "it has a NUL: the body must be UTF-8, not UTF-16",
+        Some(_) => "it has a carriage return: lines must end with a line feed",
+        None => cause,
+    };
     format!("unable to parse line {line_number}, {}: {cause}", quoted(start))
 }
 

@@ -21,6 +21,8 @@ use crate::error::{Error, Result};
 use crate::labels::{LabelsBuilder, NAME, TEMPORALITY};
 use crate::samples::Samples;
 
+/// A time from 2001 on in Unix seconds is at least this, and one in any finer unit is more.
+const FIRST_LIKELY_S: i64 = 1_000_000_000;
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 const MAX_QUOTED_CHARACTERS: usize = 80;
 const MAX_SHOWN_CHARACTERS: usize = 300;

@@ -91,7 +91,8 @@ class Decoded:
     def sample_count(self) -> int:
         """With the histograms."""
     @property
-    def histogram_count(self) -> int: ...
+    def histogram_count(self) -> int:
+        """With the staleness markers that were sent as histograms."""
     def has_histograms(self) -> _Mask:
         """For each run."""
     def take(self, runs: _Ints) -> Decoded:

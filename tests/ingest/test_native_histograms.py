@@ -76,7 +76,7 @@ def test_a_wrong_histogram_costs_only_itself(wrong, cause, version):
 
 def test_a_stale_histogram_is_a_staleness_marker():
     decoded = decode_remote_write(request(histogram(count=9, total=STALE)), 999)
-    assert (decoded.histogram_count, decoded.columns()[2].tobytes()) == (0, STALE)
+    assert (decoded.histogram_count, decoded.columns()[2].tobytes()) == (1, STALE)
 
 
 def served(api, time_s):

@@ -87,6 +87,7 @@ pub struct Gathering<'a, 'r, S> {
     pub samples: Samples,
     fingerprints: Vec<Fingerprint>,
     series: Vec<S>,
+    stale_histograms: usize,
 }
 
 impl<'a, 'r, S> Gathering<'a, 'r, S> {
@@ -99,6 +100,7 @@ impl<'a, 'r, S> Gathering<'a, 'r, S> {
             samples: Samples::default(),
             fingerprints: Vec::new(),
             series: Vec::new(),
+            stale_histograms: 0,
         }
     }
 
@@ -112,6 +114,7 @@ impl<'a, 'r, S> Gathering<'a, 'r, S> {
 
     pub fn push_histogram(&mut self, time_ns: i64, histogram: Histogram) -> Result<()> {
         if is_stale(histogram.sum) {
+            self.stale_histograms += 1;
             return self.push(time_ns, STALE);
         }
         let buckets = histogram.positive.len() + histogram.negative.len() + histogram.bounds.len();
@@ -143,7 +146,16 @@ impl<'a, 'r, S> Gathering<'a, 'r, S> {
     }
 
     pub fn finish<N: Naming + 'static>(self, naming: impl FnOnce(Vec<S>) -> N) -> Decoded {
-        let Self { fingerprints, samples, descriptions, refused, skipped, series, .. } = self;
-        Decoded { fingerprints, samples, naming: Box::new(naming(series)), descriptions, refused, skipped }
+        let Self { fingerprints, samples, descriptions, refused, skipped, series, stale_histograms, .. } =
+            self;
+        Decoded {
+            fingerprints,
+            samples,
+            naming: Box::new(naming(series)),
+            descriptions,
+            refused,
+            skipped,
+            stale_histograms,
+        }
     }
 }

@@ -108,6 +108,8 @@ pub struct Decoded {
     pub refused: Losses,
     /// What is of a type that is not stored.
     pub skipped: Losses,
+    /// How many of the staleness markers were sent as histograms.
+    pub stale_histograms: usize,
 }
 
 impl Decoded {

@@ -44,7 +44,7 @@ impl PyDecoded {
 
     #[getter]
     fn histogram_count(&self) -> usize {
-        self.0.samples.histograms.len()
+        self.0.samples.histograms.len() + self.0.stale_histograms
     }
 
     fn has_histograms<'py>(&self, py: Python<'py>) -> Column<'py, bool> {
@@ -70,7 +70,15 @@ impl PyDecoded {
         let fingerprints = runs.iter().map(|run| whole.fingerprints[*run]).collect();
         let (naming, [refused, skipped]) =
             (Box::new(Taken { whole: this.unbind(), runs }), Default::default());
-        Ok(Self(Decoded { fingerprints, samples, naming, descriptions: Vec::new(), refused, skipped }))
+        Ok(Self(Decoded {
+            fingerprints,
+            samples,
+            naming,
+            descriptions: Vec::new(),
+            refused,
+            skipped,
+            stale_histograms: 0,
+        }))
     }
 
     fn spellings<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyBytes>> {

@@ -173,7 +173,8 @@ impl Rewriter<'_, '_, '_> {
                 .map(|at| self.varint_field(number, at as u64)),
             (Temporality, Token::Text(name)) if name.starts_with(b"AGG") => {
                 let at = [&b"_DELTA"[..], b"_CUMULATIVE"].iter().position(|ending| name.ends_with(ending));
-                Some(self.varint_field(number, at.map_or(0, |at| at as u64 + 1)))
+                self.varint_field(number, at.map_or(0, |at| at as u64 + 1));
+                Some(())
             }
             (Varint | Temporality, _) => integer().map(|integer| self.varint_field(number, integer as u64)),
             (Zigzag, _) => integer().and_then(|integer| i32::try_from(integer).ok()).map(|integer| {

@@ -107,11 +107,10 @@ impl Point {
         }
         let (is_stale, count) = (flags & NO_RECORDED_VALUE != 0, value.unwrap_or(0.0));
         let outcome = match kind {
-            Gauge | Sum | Exponential if is_stale => Ok(self.floats.push((Part::Whole, STALE))),
-            Gauge | Sum => {
-                value.map(|value| self.floats.push((Part::Whole, value))).ok_or("The data point has no value")
-            }
-            Summary => Ok(self.floats.extend([(Part::Count, count), (Part::Sum, sum.unwrap_or(0.0))])),
+            Gauge | Sum if value.is_none() && !is_stale => Err("The data point has no value"),
+            Gauge | Sum => self.add([(Part::Whole, value.unwrap_or(STALE))]),
+            Exponential if is_stale => self.add([(Part::Whole, STALE)]),
+            Summary => self.add([(Part::Count, count), (Part::Sum, sum.unwrap_or(0.0))]),
             Kind::Histogram => self.unfold_buckets(count, sum, is_stale),
             Exponential => {
                 let sum = sum.unwrap_or(0.0);
@@ -129,6 +128,11 @@ impl Point {
             self.floats.iter_mut().for_each(|float| float.1 = STALE);
         }
         Ok(outcome)
+    }
+
+    fn add<const N: usize>(&mut self, floats: [(Part, f64); N]) -> Result<(), Fault> {
+        self.floats.extend(floats);
+        Ok(())
     }
 
     fn unfold_buckets(&mut self, count: f64, sum: Option<f64>, is_stale: bool) -> Result<(), Fault> {

@@ -67,7 +67,7 @@ def test_a_follower_misses_nothing_that_rivals_commit(indexer, url, low):
     seen, done = Changes(), threading.Event()
     follower = Follower(indexer.changes, lambda news: seen.made.extend(news.made))
     follower.catch_up()
-    assert indexer.census.of_tenant("p") == 0
+    assert indexer.census.of_tenant("p")[0] == 0
 
     def follow():
         while not done.wait(0.002):
@@ -102,13 +102,13 @@ def test_the_feed_is_bounded_and_who_falls_behind_starts_over(indexer, low, monk
     for name, value in (("_KEPT_ENTRIES", 5), ("_ENTRIES_PER_TRIM", 1), ("_ENTRIES_PER_READ", 2)):
         monkeypatch.setattr(changes, name, value)
     early, prompt = Watcher(indexer), Watcher(indexer)
-    assert indexer.census.of_tenant("ann") == 0
+    assert indexer.census.of_tenant("ann")[0] == 0
     for _ in range(3):
         keys = [indexer.metrics.create(NewMetric(low, "ann")).key for _ in range(4)]
         assert prompt.news().made == [(key, 1) for key in keys]
     assert len(indexer.database.fetch(schema.changes.select())) == 5
     assert early.news().everything
-    assert indexer.census.of_tenant("ann") == 12
+    assert indexer.census.of_tenant("ann")[0] == 12
 
 
 def test_a_restored_backup_is_not_taken_for_no_change(indexer, low):

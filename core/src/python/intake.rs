@@ -22,6 +22,8 @@ use crate::labels::{LabelSets, LabelsBuilder, TENANT};
 
 /// A sack, its batch's runs and samples, and the batch.
 type BatchRow = (usize, u32, u32, Vec<u8>);
+/// A rule's matchers, and the labels that it drops.
+type DropRuleRow = (Vec<PyMatcher>, Vec<String>);
 pub type Places<'py> = Bound<'py, PyArray2<i64>>;
 type Mask<'py> = Bound<'py, PyArray1<bool>>;
 
@@ -59,7 +61,7 @@ impl PySender {
         reserved: Vec<(String, String)>,
         max_labels: usize,
         max_characters: usize,
-        drop_rules: (u64, Vec<(Vec<PyMatcher>, Vec<String>)>),
+        drop_rules: (u64, Vec<DropRuleRow>),
     ) -> Self {
         let (drop_rules_number, rules) = drop_rules;
         let rule = |(matchers, labels)| DropRule { matchers: PyMatcher::unwrap_all(matchers), labels };

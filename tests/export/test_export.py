@@ -29,7 +29,7 @@ def in_seconds(points):
 def test_another_installation_takes_an_export_whole(api, tmp_path_factory, piece_points):
     series = mixed_series(1) | {key(__name__="up", prometheus_replica=each): ONE for each in "ab"}
     series[key(__name__="fine")] = {START_MS * MS + each: bits_of(each) for each in (0, 1, 999_999, MS + 5)}
-    series[key(__name__="fine", kind="histogram")] = {START_MS * MS + 7: {"count": 1, "sum": "Infinity"}}
+    series[key(__name__="fine", kind="histogram")] = {START_MS * MS + 7: {"count": 1, "sum": float("inf")}}
     send(api, series)
     roll_everything(api)
     send(api, {key(__name__="up"): ONE}, "ann")

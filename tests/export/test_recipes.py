@@ -145,7 +145,7 @@ def test_moving_in_and_out(service):
 
         found = {line["metric"].get("host"): line for line in wait_until(taken, "the import")}
         assert dict(zip(found["h00"]["timestamps"], found["h00"]["values"], strict=True)) == points
-        assert (float(found[None]["values"][0]), found[None]["values"][-1]) == (float("inf"), 2.5)
+        assert [each for each in found[None]["values"] if each is not None] == [float("inf"), 2.5]
 
 
 def test_prometheus_reads_from_us(service):

@@ -12,13 +12,15 @@ use crate::samples::is_stale;
 /// A line ends once its histograms have this many buckets and bounds, so that an import can take it.
 const LINE_BUCKETS: usize = 20_000;
 
-/// Floats and histograms never share a line, so a reader that knows only floats misses none of them.
+/// Numbers, NaNs and histograms never share a line, as VictoriaMetrics 1.79 drops all of a line that has
+/// anything but numbers.
 pub fn write(series: Series, max_rows: usize, out: &mut Vec<u8>) {
     let is_float = |row: usize| matches!(series.sample(row), Sample::Float(_));
+    let kind = |row: usize| (is_float(row), series.values[row].is_nan());
     let (mut start, count) = (0, series.values.len());
     while start < count {
         let limit = count.min(start + max_rows.max(1));
-        let end = (start..limit).find(|&row| is_float(row) != is_float(start)).unwrap_or(limit);
+        let end = (start..limit).find(|&row| kind(row) != kind(start)).unwrap_or(limit);
         out.extend_from_slice(b"{\"metric\":");
         series.labels.write_json(out);
         start = if is_float(start) {
@@ -128,6 +130,7 @@ fn number(out: &mut Vec<u8>, value: f64) {
         // Writing to a vector cannot fail.
         let _ = write!(out, "\"{:#018x}\"", value.to_bits());
     } else {
-        out.extend_from_slice(if value > 0.0 { b"\"Infinity\"" } else { b"\"-Infinity\"" });
+        // JSON has no word for infinity, but a number that is too large is read as one.
+        out.extend_from_slice(if value > 0.0 { b"1e999" } else { b"-1e999" });
     }
 }

@@ -37,8 +37,11 @@ def test_only_another_tenant_s_series_shows_its_tenant(api):
         write(api, [(named("up", Zone="a", job="node"), [(START, value)])], user)
     assert tenants(api, "sum by (__tenant__) (up)") == {None: 0, "ann": 1, "bob": 2}
     assert tenants(api, 'up{__tenant__=~"admin|bob"}') == {None: 0, "bob": 2}
-    assert tenants(api, 'up{__tenant__=""}') == {None: 0}
-    assert tenants(api, 'up{__tenant__!=""}') == {"ann": 1, "bob": 2}
+    for lacks in ('=""', '!~".+"', '=~"x*"'):
+        assert tenants(api, f"up{{__tenant__{lacks}}}") == {None: 0}
+    for has in ('!=""', '=~".+"', '!~"x*"'):
+        assert tenants(api, f"up{{__tenant__{has}}}") == {"ann": 1, "bob": 2}
+    assert tenants(api, 'up{__tenant__=~"bob|"}') == {None: 0, "bob": 2}
     assert tenants(api, 'up{__tenant__="ann"}', "ann") == {None: 1}
     assert tenants(api, 'up{__tenant__="bob"}', "ann") == tenants(api, 'up{__tenant__!="ann"}', "ann") == {}
     assert data(api, "series", "ann", match="up") == [named("up", Zone="a", job="node")]

@@ -45,10 +45,8 @@ class Labelled:
 
     def stored_matchers(self, matchers: Sequence[Matcher]) -> list[Matcher]:
         """For the labels as they are stored. The caller's own series match both their tenant and none."""
-        own, stored = self._viewer.tenant, list(matchers)
-        for place, each in enumerate(matchers):
-            if each.label == TENANT and not each.value:
-                stored[place] = Matcher(TENANT, "!=" if each.is_negative else "=", own)
+        own = self._viewer.tenant
+        stored = [_on_stored_tenant(each, own) if each.label == TENANT else each for each in matchers]
         return stored if self._viewer.sees_all else [*stored, Matcher(TENANT, "=", own)]
 
     def select(
@@ -143,6 +141,18 @@ class Labelled:
         for policy, rows in self._store.policies(keys):
             for choice in choices(policy, naming):
                 yield keys[rows], choice.named(labels.take(rows)), policy, choice
+
+
+def _on_stored_tenant(matcher: Matcher, own: str) -> Matcher:
+    """What asks for the lack of the label asks for the caller's own tenant."""
+    if not matcher.value:
+        return Matcher(TENANT, "!=" if matcher.is_negative else "=", own)
+    if matcher.is_pattern and matcher.value == ".+":  # the other way to write `!=""`
+        return Matcher(TENANT, "=" if matcher.is_negative else "!=", own)
+    if matcher.accepts(own) == matcher.is_negative != matcher.accepts(""):
+        escaped = "".join(f"\\x{{{ord(each):x}}}" for each in own)
+        return Matcher(TENANT, matcher.operator, f"{escaped}|{matcher.value}")
+    return matcher
 
 
 def _naming(matchers: Sequence[Matcher]) -> list[Matcher]:

@@ -1,8 +1,12 @@
 """Prometheus's `delete_series`."""
 
+import time
+from contextlib import closing
+
 import pytest
 
 from tests.api.resource_support import member
+from tests.harness import Api
 from tests.promql.support import add_policy, add_resource, data, instant, named, post, write
 
 ROUTE = "admin/tsdb/delete_series"
@@ -50,6 +54,20 @@ def test_without_a_range_the_series_itself_goes(hosts):
     assert data(hosts, "series", "ann", match='{host!=""}') == [named("up", host="a")]
     write(hosts, [(named("load", host="b"), [(6500, 1)])], "ann")
     assert times(hosts, "load") == [6500]
+
+
+@pytest.mark.parametrize("user", ["ann", "admin"])
+def test_the_limits_of_queries_stop_no_deletion_that_has_waited_for_a_backlog(tmp_path, monkeypatch, user):
+    with closing(Api(tmp_path, {"query": {"max_series": 1}})) as api:
+        write(api, [(named("load", host=host), [(6000, 1)]) for host in "abc"], "ann")
+        labelled, clock = api.backends.archive.labelled, time.monotonic
+
+        def wait_an_hour():
+            monkeypatch.setattr(time, "monotonic", lambda: clock() + 3600)
+
+        monkeypatch.setattr(labelled, "refresh", wait_an_hour)
+        assert post(api, ROUTE, user, match="load").status_code == 204
+        assert times(api, "load") == []
 
 
 def test_a_resource_s_metric_is_emptied_and_stays(api):

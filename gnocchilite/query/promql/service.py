@@ -1,5 +1,6 @@
 """The answers of Prometheus's HTTP API, for one request of one caller."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -117,6 +118,9 @@ class Service:
         deletion = Deletion(self._backends, self._access, self._caller, project_label)
         selectors, period = self._required_selectors(), self._parameters.period()
         self._backends.archive.labelled.refresh()  # so that series that are still queued are found
+        # The wait for a flood's backlog must not use up the time, and an operator's search has no limit.
+        timeout_s = math.inf if self._viewer.sees_all else self._parameters.timeout_s()
+        self._budget = QueryBudget(self._budget.options, timeout_s)
         deletion.run(self.source(with_history=False), selectors, period)
 
     def cardinality(self) -> dict[str, Any]:

@@ -72,10 +72,12 @@ class LabelledWriter:
             self._restarts = restarts
         refusals = self._write(self._announced, caller, decoded)
         if self._backends.incoming.restarts() != restarts:
-            self._write(_core.Announced(0), caller, decoded)
+            self._write(_core.Announced(0), caller, decoded, is_repeat=True)
         return refusals
 
-    def _write(self, announced: _core.Announced, caller: Caller, decoded: _core.Decoded) -> list[Refusal]:
+    def _write(
+        self, announced: _core.Announced, caller: Caller, decoded: _core.Decoded, *, is_repeat: bool = False
+    ) -> list[Refusal]:
         terms = self._current_terms()
         tick = int(time.monotonic()) // RENEWED_EVERY_S
         write = announced.resolve(decoded, terms.sender(caller), tick)
@@ -94,7 +96,7 @@ class LabelledWriter:
 
         self._sink.append(split, decoded.sample_count)
         announced.confirm(write)
-        if terms.drop_rules:
+        if terms.drop_rules and not is_repeat:
             self._count_dropped(caller, terms.drop_rules, write.dropped)
         if not left_out:
             return []

@@ -1,3 +1,4 @@
+import itertools
 import time
 from contextlib import closing
 
@@ -54,6 +55,13 @@ def test_a_series_is_dropped_and_counted_for_as_long_as_the_rule_holds(api, drop
     send(api, 5, *both)
     assert stored(api) == {"hits 1": [1, 5], "up": [1, 2, 3, 5]}
     assert stored(api, "bob") == {"hits 1": [4]}
+
+
+def test_a_request_that_is_queued_again_after_a_restart_counts_once(api, drop, monkeypatch):
+    drop("flood", "hits")
+    monkeypatch.setattr(api.backends.incoming, "restarts", itertools.count().__next__)
+    assert send(api, 1, named("hits"), named("up")).status_code == 204
+    assert rejected(api, "dropped") == [("drop rule flood", 1)]
 
 
 def test_a_label_is_dropped_from_series_that_stay_apart(api, drop):

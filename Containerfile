@@ -1,4 +1,4 @@
-# See docs/installing.md. Both stages have Debian 12's Python, so the environment can be copied between them.
+# See docs/start/installing.md. Both stages have Debian 12's Python, so the environment can be copied between them.
 FROM rust:1-slim-bookworm AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends python3-dev python3-venv
 COPY pyproject.toml README.md LICENSE /src/

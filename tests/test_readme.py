@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from gnocchilite.cli import COMMANDS, build_parser, reference
 from tests.harness import Service
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.slow
@@ -31,3 +32,28 @@ def test_every_link_in_the_manual_leads_somewhere():
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"
             assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
+
+
+def test_the_index_leads_to_every_page():
+    indexes = [ROOT / "docs/README.md", *ROOT.glob("docs/**/api/index.md")]
+    listed = {
+        index.parent / path for index in indexes for path in re.findall(r"\]\(([\w./-]+)", index.read_text())
+    }
+    assert set((ROOT / "docs").rglob("*.md")) - {path.resolve() for path in (*listed, indexes[0])} == set()
+
+
+def test_the_reference_of_the_commands_is_up_to_date():
+    """If this fails, run `python -m gnocchilite.cli.reference`."""
+    manual = (ROOT / reference.MANUAL).read_text()
+    assert manual == reference.render_manual(manual)
+
+
+@pytest.mark.parametrize("name", [declared.name for declared in COMMANDS])
+def test_the_reference_has_the_flags_that_help_shows(name, capsys):
+    with pytest.raises(SystemExit):
+        build_parser().parse_args([name, "--help"])
+    shown = re.findall(r"(?m)^  (--\S+(?: \S+)?)", capsys.readouterr().out)
+    sections = dict(re.findall(r"(?ms)^## (.*?)$(.*?)(?=^## |\Z)", (ROOT / reference.MANUAL).read_text()))
+    tables = sections["Flags of every command"] + sections[f"`gnocchilite {name}`"]
+    assert "--debug" in shown
+    assert re.findall(r"(?m)^\| `(--.*?)`", tables) == shown

@@ -1,4 +1,4 @@
-"""docs/sharing.md, run as it is written, with real vmagent, vmalert and Alertmanager."""
+"""docs/run/sharing.md, run as it is written, with real vmagent, vmalert and Alertmanager."""
 
 import json
 import os
@@ -39,6 +39,7 @@ class Operator(Server):
         self.client = Service(self.folder)
         self.home = self.folder / "home"
         self.home.mkdir()
+        (self.folder / "disk").mkdir()
         ports = {"8041": self.client.port, "5001": self.webhook.server_port}
         ports |= {port: free_port() for port in ("8429", "9193", "8880")}
 
@@ -48,14 +49,14 @@ class Operator(Server):
 
         for path in shutil.copytree(ROOT / "etc/alerting", self.folder / "etc/alerting").iterdir():
             path.write_text(adapted(path.read_text()))
-        script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/sharing.md").read_text(), re.S))
+        script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/run/sharing.md").read_text(), re.S))
         script = re.sub(r"(?m)^htpasswd -(\w+ htpasswd (\w+))$", r"htpasswd -b\1 \2-secret", adapted(script))
         script = script.replace("gnocchilite serve", f"gnocchilite serve --port {self.client.port}")
         path = f"{COMMAND.parent}{os.pathsep}{os.environ['PATH']}"
         shell = self.spawn(
             "shell",
             ["bash", "-ec", f"cd home\n{script}\ntouch ../finished\nwait"],
-            env=os.environ | {"PATH": path, "CLONE": str(self.folder)},
+            env=os.environ | {"PATH": path, "CLONE": str(self.folder), "BACKUPS": str(self.folder / "disk")},
         )
         shell.wait_for((self.folder / "finished").exists)
 
@@ -114,7 +115,7 @@ def test_the_nightly_backup_can_be_served(operator, tmp_path):
     operator.run("sh", "-c", (operator.home / "backup.cron").read_text().split(maxsplit=5)[5])
     copy = Service(tmp_path)
     try:
-        folder = operator.folder / "gnocchilite-backup"
+        folder = operator.folder / "disk/gnocchilite"
         copy.start_serving([COMMAND, "serve", "--data-dir", folder, "--port", str(copy.port)])
         [series] = copy.ok("GET", "/prometheus/api/v1/query?query=room_celsius", user="ada")["data"]["result"]
         assert series["value"][1] == "21.5"

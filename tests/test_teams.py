@@ -1,4 +1,4 @@
-"""docs/teams.md, run as it is written but for its ports, with a real vmagent."""
+"""docs/run/teams.md, run as it is written but for its ports, with a real vmagent."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from tests.servers import Server, free_port, require_program, wait_until
 
 pytestmark = pytest.mark.slow
 
-PAGE = Path(__file__).parents[1] / "docs/teams.md"
+PAGE = Path(__file__).parents[1] / "docs/run/teams.md"
 
 
 class Operator(Server):

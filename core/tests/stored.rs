@@ -140,7 +140,7 @@ fn labels_come_back_from_an_index_page_and_pass_its_filter() {
 
 #[test]
 fn a_key_is_the_one_that_stored_series_have() {
-    // Worked out with the reference xxHash and SHA-256, as docs/formats.md describes it.
+    // Worked out with the reference xxHash and SHA-256, as docs/internals/formats.md describes it.
     let key = key_of(Labels::new("__name__\0up\0__tenant__\0ada\0instance\0a:9100\0"));
     assert_eq!(format!("{key:032x}"), "dd298f691df03f89b8e1933a57083445");
 }

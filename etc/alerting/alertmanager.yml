@@ -1,4 +1,4 @@
-# For Alertmanager: post each alert to a webhook. See docs/sharing.md.
+# For Alertmanager: post each alert to a webhook. See docs/run/sharing.md.
 route:
   receiver: webhook
   group_by: [alertname]

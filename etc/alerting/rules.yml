@@ -1,4 +1,4 @@
-# Rules for gnocchilite's own health, for vmalert or Prometheus. See docs/monitoring.md.
+# Rules for gnocchilite's own health, for vmalert or Prometheus. See docs/run/monitoring.md.
 groups:
   - name: gnocchilite
     rules:

@@ -1,4 +1,4 @@
-# For vmagent or Prometheus: collect gnocchilite's own figures. See docs/sharing.md.
+# For vmagent or Prometheus: collect gnocchilite's own figures. See docs/run/sharing.md.
 global:
   scrape_interval: 15s
 scrape_configs:

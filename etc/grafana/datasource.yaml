@@ -1,4 +1,4 @@
-# Copy to /etc/grafana/provisioning/datasources/. See docs/promql.md.
+# Copy to /etc/grafana/provisioning/datasources/. See docs/use/grafana.md.
 apiVersion: 1
 
 datasources:

@@ -1,4 +1,4 @@
-"""An installation's figures in Prometheus' text format. docs/monitoring.md lists them."""
+"""An installation's figures in Prometheus' text format. docs/reference/status.md lists them."""
 
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
@@ -92,7 +92,7 @@ def _measures(by_process: ByProcess) -> Iterator[Metric]:
     for outcome, about in (
         ("accepted", "Measures that were queued."),
         ("refused", "Measures turned away by a full backlog or an outage, or skipped or refused in a batch."),
-        ("rejected", "Measures that were late, skipped or refused inside a batch: see /v1/rejected."),
+        ("rejected", "Measures that were too old, or refused within a request: see /v1/rejected."),
         ("dropped", "Samples that a drop rule has discarded, or taken a label from."),
     ):
         family = _counter(f"measures_{outcome}", about)

@@ -28,6 +28,7 @@ from gnocchilite.cli import (
     token,
     top,
 )
+from gnocchilite.cli.command import argument
 from gnocchilite.config import load_config
 from gnocchilite.config.catalogue import review
 from gnocchilite.config.file import PATH_VARIABLE, USUAL_PATH
@@ -56,6 +57,20 @@ COMMANDS = (
     move_storage.move_storage,
     import_gnocchi.import_gnocchi,
 )
+COMMON_ARGUMENTS = (
+    argument(
+        "--config-file",
+        metavar="PATH",
+        help=f"configuration file (default: ${PATH_VARIABLE}, or {USUAL_PATH} if it exists)",
+    ),
+    argument(
+        "--data-dir",
+        type=Path,
+        metavar="PATH",
+        help=f"folder for whatever the configuration gives no place (default: ./{USUAL_DATA_DIR})",
+    ),
+    argument("--debug", action="store_true", help="log details, and show tracebacks"),
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -67,18 +82,10 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
     for declared in COMMANDS:
-        name, about = declared.run.__name__.replace("_", "-"), inspect.getdoc(declared.run) or ""
+        name, about = declared.name, inspect.getdoc(declared.run) or ""
         subparser = commands.add_parser(name, help=about.partition("\n")[0], description=about)
-        subparser.add_argument(
-            "--config-file", metavar="PATH", help=f"default: ${PATH_VARIABLE}, or {USUAL_PATH} if it exists"
-        )
-        subparser.add_argument(
-            "--data-dir",
-            type=Path,
-            metavar="PATH",
-            help=f"folder for whatever the configuration gives no place (default: ./{USUAL_DATA_DIR})",
-        )
-        subparser.add_argument("--debug", action="store_true", help="log details, and show tracebacks")
+        for flag, details in COMMON_ARGUMENTS:
+            subparser.add_argument(flag, **details)
         own = subparser.add_mutually_exclusive_group(required=True) if declared.exactly_one else subparser
         for flag, details in declared.arguments:
             own.add_argument(flag, **details)

@@ -21,6 +21,10 @@ class Command:
     arguments: tuple[Argument, ...]
     exactly_one: bool  # of the arguments must be given
 
+    @property
+    def name(self) -> str:
+        return self.run.__name__.replace("_", "-")
+
 
 def command(*arguments: Argument, exactly_one: bool = False) -> Callable[[Run], Command]:
     return lambda run: Command(run, arguments, exactly_one)

@@ -9,7 +9,7 @@ from gnocchilite.model.errors import Invalid
 
 
 @command(
-    argument("name", nargs="?", help="of the rule"),
+    argument("name", nargs="?", help="the name of the rule"),
     argument("selector", nargs="?", help="the series that it is for, as in 'hits{__tenant__=\"ada\"}'"),
     argument("--label", action="append", default=[], help="drop only this label; it may be repeated"),
     argument("--remove", action="store_true", help="remove the rule of that name"),

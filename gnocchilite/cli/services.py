@@ -46,7 +46,7 @@ def api(args: argparse.Namespace, config: Config) -> int:
 
 @command(argument("--workers", type=int, metavar="N", help="worker processes (default: [metricd] workers)"))
 def metricd(args: argparse.Namespace, config: Config) -> int:
-    """Run the workers that roll queued measures into archives."""
+    """Run the workers that move queued measures into the archives."""
     checked_backends(config)
     workers = _workers(config.replace("metricd", workers=args.workers))
     if len(workers) > 1:

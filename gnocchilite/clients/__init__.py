@@ -8,7 +8,7 @@ from gnocchilite.model.errors import Misconfigured
 
 _RADOS_ADVICE = (
     "It is not on PyPI: install your system's python3-rados, then link its rados.*.so into this "
-    "environment's site-packages, which must be of the same Python version (see docs/deployment.md)."
+    "environment's site-packages, which must be of the same Python version (see docs/reference/drivers.md)."
 )
 
 

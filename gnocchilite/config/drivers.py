@@ -34,7 +34,7 @@ class DriverOptions:
     file_basepath: str = option("/var/lib/gnocchilite", "The file driver's folder.")
     redis_url: str = option(
         "redis://localhost:6379/",
-        "The Redis server, with any password, TLS and Sentinel settings. See docs/deployment.md.",
+        "The Redis server, with any password, TLS and Sentinel settings. See docs/reference/drivers.md.",
         secret=True,
     )
     redis_replicas: int | None = option(

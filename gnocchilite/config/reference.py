@@ -12,7 +12,7 @@ from gnocchilite.config.catalogue import SECTIONS
 from gnocchilite.config.gnocchi import REFUSED, RENAMED, UNNEEDED
 from gnocchilite.config.loader import allowed_values
 
-MANUAL = Path("docs/configuration.md")
+MANUAL = Path("docs/reference/configuration.md")
 SAMPLE = Path("etc/gnocchilite.conf")
 MARKER = "<!-- The rest of this page is written by `python -m gnocchilite.config.reference`. -->\n"
 
@@ -46,7 +46,7 @@ def render_manual(current: str) -> str:
 
 def render_sample() -> str:
     lines = [
-        "# Every option of gnocchilite, with its default. See docs/configuration.md.",
+        "# Every option of gnocchilite, with its default. See docs/reference/configuration.md.",
         "# Written by `python -m gnocchilite.config.reference`.",
     ]
     for section, entries in _entries().items():

@@ -1,4 +1,4 @@
-"""The bytes of a batch: one request's measures for one sack. See docs/formats.md."""
+"""The bytes of a batch: one request's measures for one sack. See docs/internals/formats.md."""
 
 import contextlib
 import os

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 MAX_SACKS = 4096
-FORMAT = 3  # all that this release stores differently from the one before; see docs/formats.md
+FORMAT = 3  # all that this release stores differently from the one before; see docs/internals/formats.md
 
 # The roles of members that others act on.
 WORKER = "metricd"

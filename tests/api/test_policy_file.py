@@ -61,7 +61,7 @@ def test_corrections_follow_the_rules_that_gnocchi_has(policy_file, rules, allow
 
 
 def test_the_manual_s_example_lets_one_user_read_everything_and_write_nothing(policy_file):
-    manual = (Path(__file__).parents[2] / "docs/authentication.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/access.md").read_text()
     api = api_with(policy_file, re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])
     resource = api.ok("POST", "/v1/resource/generic", {"id": "a", "metrics": {"cpu": {}}})
     measures = f"/v1/metric/{resource['metrics']['cpu']}/measures"

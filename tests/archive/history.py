@@ -1,6 +1,6 @@
 """Random corrections to a real archive, beside a model that forgets no point.
 
-Whatever is served must be exact. What may be missing is only what docs/corrections.md says.
+Whatever is served must be exact. What may be missing is only what docs/reference/history.md says.
 """
 
 import math

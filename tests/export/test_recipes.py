@@ -1,4 +1,4 @@
-"""docs/prometheus.md, run as it is written, with the real programs."""
+"""The manual's recipes for Prometheus, run as they are written, with the real programs."""
 
 import json
 import re
@@ -18,7 +18,10 @@ from tests.servers import Server, free_port, require_program, wait_until
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[2] / "docs/prometheus.md").read_text()
+PAGES = "".join(
+    (Path(__file__).parents[2] / "docs/use" / name).read_text()
+    for name in ("prometheus.md", "moving-from-prometheus.md")
+)
 # The other collectors would ask the host's own services.
 COLLECTORS = "--collector.disable-defaults --collector.cpu"
 
@@ -28,7 +31,7 @@ class Reader(Server):
 
     def __init__(self, service, heading):
         self.ports = defaultdict(free_port, {"8041": service.port})
-        section = PAGE.split(f"## {heading}\n")[1].split("\n## ")[0]
+        section = PAGES.split(f"## {heading}\n")[1].split("\n## ")[0]
         section = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda port: str(self.ports[port[0]]), section)
         section = re.sub(r"\b15s\b|(?<=for: )\dm", "1s", section)
         section = section.replace("prometheus-node-exporter", f"prometheus-node-exporter {COLLECTORS}")

@@ -60,7 +60,7 @@ def test_an_outage_of_incoming_hides_only_the_backlog(api, monkeypatch):
 
 
 def test_the_manual_lists_every_metric(api):
-    manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/status.md").read_text()
     listed = set(re.findall(r"`(gnocchilite_\w+?)(?:_total)?`", manual))
     assert listed == {family.name for family in Scrape(api).families}
 

@@ -68,7 +68,7 @@ def test_the_usual_methods_or_a_summary_give_every_bucket(series, stored):
 
 
 def summary_of(points, start):
-    """Of one bucket's samples, by the words of docs/formats.md."""
+    """Of one bucket's samples, by the words of docs/internals/formats.md."""
     inner = [(time - start, value) for time, value in points if time > start and not math.isnan(value)]
     values, offsets = [value for _, value in inner] or [0], [0, 0, *(offset for offset, _ in inner)]
     return {

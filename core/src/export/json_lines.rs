@@ -1,6 +1,6 @@
 //! VictoriaMetrics's JSON lines, with further fields for what that format cannot say.
 //!
-//! `docs/prometheus.md` describes the fields, and `decode::json_lines` reads them.
+//! `docs/reference/export.md` describes the fields, and `decode::json_lines` reads them.
 
 use std::io::Write;
 use std::ops::Range;

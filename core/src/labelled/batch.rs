@@ -1,4 +1,4 @@
-//! A batch of labelled samples: one request's for one sack, in its queue. See docs/formats.md.
+//! A batch of labelled samples: one request's for one sack, in its queue. See docs/internals/formats.md.
 
 use std::mem::take;
 

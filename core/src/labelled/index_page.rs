@@ -1,5 +1,5 @@
 //! A page of the index: the labels of a few thousand neighbouring keys, with a column for each label.
-//! See docs/formats.md.
+//! See docs/internals/formats.md.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::OnceLock;

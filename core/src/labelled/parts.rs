@@ -1,4 +1,4 @@
-//! A part: an object of pages, and after them the directory that lists them. See docs/formats.md.
+//! A part: an object of pages, and after them the directory that lists them. See docs/internals/formats.md.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Splits a request's measures into a batch for each sack. The bytes are in docs/formats.md.
+//! Splits a request's measures into a batch for each sack. The bytes are in docs/internals/formats.md.
 
 use crate::error::{Error, Result};
 use crate::samples::rows_of;

@@ -1,5 +1,5 @@
 //! Native histograms as columns. Neighbours of one layout form a stretch, in which the count, the sum and
-//! each bucket are a series of floats. See docs/formats.md.
+//! each bucket are a series of floats. See docs/internals/formats.md.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Lossless packing of integers, in forms that Zstandard compresses well. See docs/formats.md.
+//! Lossless packing of integers, in forms that Zstandard compresses well. See docs/internals/formats.md.
 //!
 //! Overflow wraps around, and unpacking undoes it.
 

@@ -1,4 +1,5 @@
-//! A page: a few thousand rows of several series, the unit of reading and of damage. See docs/formats.md.
+//! A page: a few thousand rows of several series, the unit of reading and of damage.
+//! See docs/internals/formats.md.
 
 pub mod bytes;
 mod columns;

@@ -1,1 +1,1 @@
-"""The stored bytes: frames, pages, objects and manifests. See docs/formats.md."""
+"""The stored bytes: frames, pages, objects and manifests. See docs/internals/formats.md."""

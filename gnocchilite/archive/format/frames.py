@@ -1,4 +1,4 @@
-"""The envelope of a stored record: a checksum and the version of its kind. See docs/formats.md."""
+"""The envelope of a stored record: a checksum and the version of its kind. See docs/internals/formats.md."""
 
 import struct
 import zlib

@@ -1,4 +1,4 @@
-"""The records that say which objects make up a sack. See docs/formats.md."""
+"""The records that say which objects make up a sack. See docs/internals/formats.md."""
 
 from collections.abc import Iterable, Mapping
 from enum import IntEnum

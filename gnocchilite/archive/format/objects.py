@@ -1,4 +1,7 @@
-"""Stored objects: their names, and how pages, an index and a manifest lie in one. See docs/formats.md."""
+"""Stored objects: their names, and how pages, an index and a manifest lie in one.
+
+See docs/internals/formats.md.
+"""
 
 import re
 import secrets

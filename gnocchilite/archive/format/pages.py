@@ -1,4 +1,7 @@
-"""A page: a few thousand rows of several series, the unit of reading and of damage. See docs/formats.md."""
+"""A page: a few thousand rows of several series, the unit of reading and of damage.
+
+See docs/internals/formats.md.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache

@@ -1,7 +1,7 @@
 """All sacks in one log, so that a request costs one write and one sync however many it touches.
 
 Appends and removals are both records, and each file begins with what waited before it. So a process
-learns every sack's backlog from the last file alone. The bytes are in docs/formats.md.
+learns every sack's backlog from the last file alone. The bytes are in docs/internals/formats.md.
 """
 
 import contextlib

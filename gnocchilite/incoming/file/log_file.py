@@ -1,4 +1,7 @@
-"""One file of the `file` driver's log: its records, and where each batch lies. See docs/formats.md."""
+"""One file of the `file` driver's log: its records, and where each batch lies.
+
+See docs/internals/formats.md.
+"""
 
 import logging
 import os

@@ -42,7 +42,7 @@ def test_without_passwords_only_a_local_client_is_believed(api):
         assert status(api, REMOTE_ADDR=peer) == 200
     for peer in (FAR, ""):
         assert status(api, REMOTE_ADDR=peer) == 401
-    for header in ("X-Forwarded-For", "Forwarded", "X-Real-IP", "Via", "X-Forwarded-Host"):
+    for header in ("X-Forwarded-For", "Forwarded", "X-Real-IP", "Via", "X-Forwarded-Host", "X-Forwarded-Ssl"):
         assert status(api, headers={header: "127.0.0.1"}) == 401
     assert status(api, headers={"Connection": "close"}, SERVER_PROTOCOL="HTTP/1.0") == 401  # a bare nginx
     assert "trust_remote_names" in api.call("GET", "/v1/metric", REMOTE_ADDR=FAR).text

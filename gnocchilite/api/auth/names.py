@@ -14,12 +14,7 @@ from gnocchilite.model.text import MAX_NAME_LENGTH
 if TYPE_CHECKING:
     from gnocchilite.api.auth.passwords import PasswordFile
 
-FORWARDING_HEADERS = frozenset(
-    (
-        *("HTTP_FORWARDED", "HTTP_X_REAL_IP", "HTTP_VIA"),
-        *(f"HTTP_X_FORWARDED_{each}" for each in ("FOR", "HOST", "PORT", "PREFIX", "PROTO", "SERVER")),
-    )
-)
+_FORWARDING_HEADERS = ("HTTP_FORWARDED", "HTTP_X_FORWARDED", "HTTP_X_REAL_IP", "HTTP_VIA")  # as they begin
 
 
 class BasicAuth:
@@ -83,7 +78,7 @@ def _is_local(env: dict[str, Any]) -> bool:
     return (
         is_loopback(env.get("REMOTE_ADDR", ""))
         and _names_this_host(env.get("HTTP_HOST", "localhost"))
-        and env.keys().isdisjoint(FORWARDING_HEADERS)
+        and not any(name.startswith(_FORWARDING_HEADERS) for name in env)
         # Only this tells of an nginx whose site has nothing but proxy_pass.
         and not (env.get("SERVER_PROTOCOL") == "HTTP/1.0" and env.get("HTTP_CONNECTION") == "close")
     )

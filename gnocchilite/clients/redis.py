@@ -1,5 +1,6 @@
 """Reach Redis from a URL in Gnocchi's forms. Both Redis drivers use this."""
 
+import difflib
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -70,7 +71,7 @@ def parse_url(url: str) -> dict[str, Any]:
     if parts.scheme not in ("redis", "rediss", "unix") or not (parts.hostname or parts.path.strip("/")):
         raise Misconfigured("redis_url: expected redis://HOST:PORT, rediss://HOST:PORT or redis:///SOCKET")
     settings: dict[str, Any] = {"db": 0, "ssl": parts.scheme == "rediss"}
-    # As in Gnocchi, others are ignored: one URL often serves as its coordination_url too.
+    # As in Gnocchi, unlike names are ignored: one URL often serves as its coordination_url too.
     for name, texts in parse_qs(parts.query).items():
         if name in _PARAMETERS:
             try:
@@ -78,6 +79,8 @@ def parse_url(url: str) -> dict[str, Any]:
             except ValueError:
                 raise Misconfigured(f"redis_url: {name} cannot be {', '.join(texts)!r}") from None
             settings[name] = values if name == "sentinel_fallback" else values[-1]
+        elif guesses := difflib.get_close_matches(name.lower(), _PARAMETERS, 1, 0.85):
+            raise Misconfigured(f"redis_url: {name} is not a known parameter; did you mean {guesses[0]}?")
     if parts.hostname:
         settings |= {"host": parts.hostname, "port": port or (26379 if "sentinel" in settings else 6379)}
         if database := parts.path.strip("/"):

@@ -100,6 +100,14 @@ def test_a_bad_redis_url_is_refused_without_its_password(rest):
     assert "hunter2" not in str(caught.value)
 
 
+def test_a_near_miss_in_a_redis_url_is_refused():
+    for slip, meant in (("DB", "db"), ("sentinal", "sentinel"), ("ssl_ca_cert", "ssl_ca_certs")):
+        with pytest.raises(Misconfigured, match=rf"did you mean {meant}\?"):
+            parse_url(f"redis://cache?{slip}=1")
+    of_others = ("lock_timeout", "socket_connect_timeout", "ssl_cert_reqs", "socket_keepalive_options")
+    assert parse_url("redis://cache?" + "=1&".join(of_others) + "=1") == parse_url("redis://cache")
+
+
 @given(st.lists(st.sampled_from(["h", ":", "/", "?", "&", "@", "[", "]", "%", "1", "²", "db=", "sentinel="])))
 def test_any_redis_url_names_a_server_or_is_refused(pieces):
     try:

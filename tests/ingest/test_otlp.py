@@ -146,6 +146,13 @@ def test_a_request_of_which_no_point_is_stored_is_no_success(api, wrong):
     assert (reply.status_code, reply.json["message"].startswith("No data point is stored")) == (400, True)
 
 
+def test_json_of_another_kind_is_no_success_but_an_empty_request_is(api):
+    reply = api.call("POST", PATH, {"resourceSpans": [{"scopeSpans": [{"spans": [{"name": "a"}]}]}]})
+    assert (reply.status_code, "resourceMetrics" in reply.text) == (400, True)
+    for empty in ({}, {"resourceMetrics": []}, {"resource_metrics": [], "newer": 1}):
+        assert api.ok("POST", PATH, empty) == {}
+
+
 def test_what_json_leaves_out_is_zero():
     empty = (
         metric("s", "summary", point(quantileValues=[{}])),

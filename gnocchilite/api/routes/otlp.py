@@ -1,5 +1,6 @@
 """OpenTelemetry's OTLP/HTTP, for metrics, at the path that Prometheus gives it."""
 
+import re
 from typing import Any
 
 import falcon
@@ -11,8 +12,10 @@ from gnocchilite.api.http.replies import send_json
 from gnocchilite.api.http.requests import read_body, read_json_bytes
 from gnocchilite.api.routes.promql import PREFIX
 from gnocchilite.ingest.decode.columns import Refusal
+from gnocchilite.model.errors import Invalid
 
 _PROTOBUF = "application/x-protobuf"
+_METRICS_KEY = re.compile(rb'"resource(Metrics|_metrics)"')
 
 
 class Otlp:
@@ -27,6 +30,9 @@ class Otlp:
         caller, is_json = req.context.caller, not _is_protobuf(req)
         body = read_json_bytes(req, (falcon.MEDIA_JSON, _PROTOBUF)) if is_json else read_body(req)
         decoded = decode_otlp(body, is_json)
+        # Unknown keys are ignored, so traces, logs or any other object would pass for an empty request.
+        if is_json and not len(decoded) and b'"' in body and not _METRICS_KEY.search(body):
+            raise Invalid("Nothing is stored, as the body has no resourceMetrics. Only metrics are taken")
         receipt = self._writer.receipt(caller, decoded, self._writer.labelled(caller, decoded))
         points, message = 0, ""
         if lost := receipt.refused + receipt.skipped:

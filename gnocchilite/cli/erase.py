@@ -52,7 +52,7 @@ def erase(args: argparse.Namespace, config: Config) -> int:
     if doubts:
         print(f"All that is on record for {tenant.kind} {tenant.name} is erased, but more may be left:")
         print(*(f"  {doubt}" for doubt in doubts), sep="\n")
-        print("Look at those series, and remove any that belong to it with delete_series.")
+        print("Look at those, and remove any that belong to it with delete_series or DELETE /v1/metric/ID.")
         return 1
     print(f"Nothing of {tenant.kind} {tenant.name} is left.")
     return 0

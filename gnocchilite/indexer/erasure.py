@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, exists, func, select, text
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, exists, func, or_, select, text
 
 from gnocchilite.indexer import Indexer
 from gnocchilite.indexer.changes import forget_entries
@@ -112,6 +112,13 @@ class Erasure:
 
     def keys(self) -> list[int]:
         return self._scalars(self._metrics)
+
+    def count_tagged_metrics(self) -> int:
+        """Those with its name as a tag's value. Line protocol and statsd write tags into a metric's name."""
+        name, tag = metrics.c.name, f"={self._tenant.name.replace('/', '_')}"
+        is_followed = (name.contains(tag + ending, autoescape=True) for ending in ",|~")
+        is_tagged = or_(name.endswith(tag, autoescape=True), *is_followed)
+        return int(self._scalars(select(func.count()).select_from(metrics).where(is_tagged))[0])
 
     def delete(self) -> None:
         """In short transactions, and in an order that lets a new run find what an interrupted one left."""

@@ -47,20 +47,25 @@ class Eraser:
         return len(self._series())
 
     def doubts(self) -> list[str]:
-        """After `run`: the labelled series that are left, and may be the tenant's though nothing says so."""
+        """After `run`: the series and metrics that are left, and may be the tenant's all the same."""
         reading, name = self._archive.labelled.reading(), self._tenant.name
         if not self._tenant.is_whole:
             project = tenant_of(name)
             if not (count := len(reading.indexed([Matcher(TENANT, "=", project)]))):
                 return []
             return [f"{count:,} labelled series of project {project} do not record which user wrote them."]
-        labels = reading.label_names([], 0, MAX_TIME_NS) if self._tenant.kind == "project" else set()
+        if self._tenant.kind != "project":
+            return []
+        labels = reading.label_names([], 0, MAX_TIME_NS)
         counts = {label: len(reading.indexed([Matcher(label, "=", name)])) for label in sorted(labels)}
-        return [
+        doubts = [
             f"{count:,} labelled series of other tenants have {name} as the value of the label {label}."
             for label, count in counts.items()
             if count
         ]
+        if count := self._erasure.count_tagged_metrics():
+            doubts.append(f"{count:,} metrics of other tenants have {name} in their name, as a tag's value.")
+        return doubts
 
     def count_set_aside(self) -> int:
         """The set-aside batches and objects that it would change or delete."""

@@ -244,6 +244,17 @@ def test_it_says_when_it_cannot_know(api, capsys, tenant, doubt, left):
     assert sorted(job for _, job in stored_labels(api)) == list(left)
 
 
+def test_a_project_in_a_metric_s_tags_leaves_a_doubt(api, capsys):
+    api.ok("POST", "/v1/resource_type", {"name": "agents"})
+    lines = f"cpu,host=a,project_id={GONE} idle=1\ncpu,host=a,project_id={GONE},zone=b idle=1\n"
+    lines += f"cpu,host=a,project_id={GONE}-2 idle=1\n"
+    api.ok("POST", "/v1/influxdb/write?db=agents", lines.encode())
+    assert run(api, project=GONE) == 1
+    shown = capsys.readouterr().out
+    assert f"2 metrics of other tenants have {GONE} in their name" in shown
+    assert "Nothing of" not in shown
+
+
 def test_all_that_a_creator_made_goes(anywhere):
     api = anywhere
     path, gone = server(api, "own", STAYS, GONE)

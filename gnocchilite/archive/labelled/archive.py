@@ -1,13 +1,13 @@
 """All sacks' labelled series as one: reads, deletions and expiry begin here."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from gnocchilite import _core
 from gnocchilite.archive.labelled.deletion import check_range, delete
-from gnocchilite.archive.labelled.expiry import Expiry
+from gnocchilite.archive.labelled.expiry import Drain, Expiry
 from gnocchilite.archive.labelled.reading import Reading
 from gnocchilite.archive.labelled.retention import CurrentRetention
 from gnocchilite.archive.sack import Sack, Stores
@@ -17,9 +17,7 @@ from gnocchilite.series.points import MAX_TIME_NS, Ints
 
 
 class LabelledArchive:
-    def __init__(
-        self, stores: Stores, sack: Callable[[int], Sack], drain: Callable[[Collection[int]], None]
-    ) -> None:
+    def __init__(self, stores: Stores, sack: Callable[[int], Sack], drain: Drain) -> None:
         self._stores, self._sack, self.drain = stores, sack, drain
         self.retention = CurrentRetention(stores.indexer)
         self._expiries: dict[int, Expiry] = {}
@@ -53,7 +51,7 @@ class LabelledArchive:
 
         There is none while a change of the rules can still be undone.
         """
-        expiry = self._expiries.get(number) or self._expiries.setdefault(number, Expiry(self._sack(number)))
+        expiry = self._expiries.setdefault(number, Expiry(self._sack(number), self.drain))
         if (retention := self.retention()).grace_until_ns <= self._stores.trusted_clock():
             expiry.run(retention, max_rows)
 

@@ -5,7 +5,7 @@ aggregated into those buckets. Reads leave out what has expired long before this
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,8 +24,9 @@ from gnocchilite.archive.labelled.retention import (
     counted_from,
     life_ns,
 )
-from gnocchilite.archive.labelled.view import compiled, view_of
+from gnocchilite.archive.labelled.view import View, compiled, view_of
 from gnocchilite.archive.sack import Sack, Snapshot
+from gnocchilite.model.errors import Unavailable
 from gnocchilite.model.metrics import KEY_MASK
 from gnocchilite.model.policies import RAW, ArchivePolicy
 from gnocchilite.model.time import DAY_NS, HOUR_NS
@@ -35,6 +36,12 @@ from gnocchilite.series.runs import floor_to
 
 _ROUNDS_PER_SPAN = 32  # so that about a 32nd more than is retained takes space
 _SERIES_AT_ONCE = 2**20
+_DRAIN_TIMEOUT_S = 5
+
+
+class Drain(Protocol):
+    def __call__(self, numbers: Collection[int], timeout_s: float = ...) -> None:
+        """Return once what is queued in these sacks is stored, or raise `Unavailable`."""
 
 
 class _Round(NamedTuple):
@@ -52,11 +59,11 @@ class Expiry:
     A series that had stopped and goes on moves its limits in a jump, so every 32nd round looks at all.
     """
 
-    def __init__(self, sack: Sack) -> None:
-        self._sack, self._last = sack, _Round(None, 0, 0, 0)
+    def __init__(self, sack: Sack, drain: Drain) -> None:
+        self._sack, self._drain, self._last = sack, drain, _Round(None, 0, 0, 0)
 
     def run(self, retention: Retention, max_rows: float) -> None:
-        """It does nothing if that would mean looking at more than `max_rows`."""
+        """It does nothing if that would mean looking at more than `max_rows`, or behind a long backlog."""
         sack, last = self._sack, self._last
         base = sack.with_snapshot(lambda snapshot: snapshot)
         now_ns = sack.stores.trusted_clock()
@@ -67,11 +74,16 @@ class Expiry:
         has_moved = abs(latest_ns - last.latest_ns) >= min(
             retention.shortest_raw_ns // _ROUNDS_PER_SPAN, DAY_NS
         )
-        plan = _Plan(retention, last, latest_ns if has_moved else last.latest_ns)
+        plan = _Plan(retention, last, latest_ns if has_moved else last.latest_ns, base.pointer.version)
         due = [
             (run, part) for run, _ in view.runs for part in run.parts if part.rows and plan.is_due(run, part)
         ]
         if sum(part.rows for _, part in due) > max_rows:
+            return
+        try:
+            # A sample that has been accepted must be stored before its bucket is sealed.
+            self._drain([sack.number] if due else [], _DRAIN_TIMEOUT_S)
+        except Unavailable:
             return
         for content, step_ns in sorted(
             {(run.header.content, run.header.granularity_ns) for run, _ in due}, key=_index_last
@@ -108,6 +120,7 @@ class _Plan(NamedTuple):
     retention: Retention
     last: _Round
     latest_ns: int
+    version: int  # of the sack when the round began
 
     def spans_ns(self, content: Content, granularity_ns: int) -> set[int]:
         """The ages at which such rows may expire."""
@@ -196,7 +209,9 @@ class _Expiring(Change):
 
     def _cuts(self, keys: Ints, facts: Ints, granularity_ns: int) -> _core.Wanted:
         """What goes of these series' buckets, or of their samples, which it seals on the way."""
-        newest_ns = self.reader.last_times(self.view.rows, _core.Wanted(keys, 0, self._now_ns + 1))
+        # Later rows move no limit yet, as the samples that are queued now may have been judged without them.
+        earlier = View([each for each in self.view.runs if each[0].header.order <= self._plan.version])
+        newest_ns = self.reader.last_times(earlier.rows, _core.Wanted(keys, 0, self._now_ns + 1))
         cuts = [(keys[:0], newest_ns[:0], newest_ns[:0])]
         for policy, chosen in self._retention.by_policy(keys):
             counted_ns = counted_from(policy, newest_ns[chosen], self._now_ns)

@@ -1,0 +1,67 @@
+"""Sealing labelled samples into buckets, beside a backlog and after a change of policy."""
+
+from dataclasses import replace
+
+import pytest
+
+from gnocchilite.model.policies import ArchivePolicy, Definition, PolicyRule
+from tests.archive.bench import SECOND, Bench
+from tests.archive.labelled import Node, frozen
+
+HOUR, DAY = 3600, 86400
+HOURS, DAYS = Definition(HOUR * SECOND, None), Definition(DAY * SECOND, None)
+SERIES = {"__name__": "load"}
+
+
+class Sealing:
+    """Times count from a midnight ten days ago."""
+
+    def __init__(self, bench):
+        self.bench, self.node = bench, Node(bench)
+        self.start = (bench.now // SECOND // DAY - 10) * DAY
+        self.policy = self.choose("hourly", HOURS)
+
+    def choose(self, name, definition):
+        """Rules are tried in the order of their names."""
+        policy = ArchivePolicy(0, name, 0, (definition,), frozenset({"count"}), stated_raw_ns=DAY * SECOND)
+        policy = self.bench.indexer.policies.create(policy)
+        self.bench.indexer.rules.create(PolicyRule(name, "*", name, "load"))
+        return policy
+
+    def send(self, times):
+        assert not self.node.write([(SERIES, [(self.start + at, 1.0) for at in times])])
+
+    def seal(self, times):
+        self.send(times)
+        self.node.drain()
+        self.node.expire()
+
+    def counts(self, granularity):
+        found = self.node.buckets("load", granularity, "count")[frozen(SERIES)]
+        return {(at - self.start) // granularity: count for at, count in found.items()}
+
+
+@pytest.fixture
+def sealing(tmp_path):
+    with Bench(tmp_path, sacks=1) as bench:
+        yield Sealing(bench)
+
+
+def test_an_accepted_sample_is_counted_though_its_hour_is_due_while_it_waits(sealing):
+    sealing.seal([1, 2 * HOUR + 1])
+    sealing.send([2 * HOUR + 2, 5 * HOUR])
+    sealing.node.drain()
+    sealing.send([2 * HOUR + 3])
+    sealing.bench.indexer.policies.update(replace(sealing.policy, stated_raw_ns=HOUR * SECOND))
+    sealing.node.expire()
+    sealing.node.drain()
+    assert list(sealing.node.samples("load")[frozen(SERIES)]) == [sealing.start + 5 * HOUR]
+    assert sealing.counts(HOUR) == {0: 1, 2: 3, 5: 1}
+
+
+def test_a_sample_that_arrives_during_a_round_does_not_move_its_limits(sealing):
+    sealing.send([1, 30 * HOUR])
+    sealing.node.drain()
+    sealing.send([20 * HOUR + 1, 80 * HOUR])
+    sealing.node.expire()
+    assert sealing.start + 20 * HOUR + 1 in sealing.node.samples("load")[frozen(SERIES)]

@@ -65,3 +65,15 @@ def test_a_sample_that_arrives_during_a_round_does_not_move_its_limits(sealing):
     sealing.send([20 * HOUR + 1, 80 * HOUR])
     sealing.node.expire()
     assert sealing.start + 20 * HOUR + 1 in sealing.node.samples("load")[frozen(SERIES)]
+
+
+@pytest.mark.parametrize("change", ["policy", "rule"])
+def test_no_coarser_bucket_is_sealed_from_a_part_of_its_samples(sealing, change):
+    sealing.seal(range(1, 35 * HOUR, HOUR))
+    if change == "policy":
+        sealing.bench.indexer.policies.update(replace(sealing.policy, definitions=(HOURS, DAYS)))
+    else:
+        sealing.choose("daily", DAYS)
+    sealing.seal(range(35 * HOUR + 1, 4 * DAY, HOUR))
+    assert sealing.counts(DAY) == {1: 24, 2: 24, 3: 24}
+    assert dict.fromkeys(range(24), 1).items() <= sealing.counts(HOUR).items()

@@ -26,9 +26,10 @@ from gnocchilite.archive.labelled.retention import (
 )
 from gnocchilite.archive.labelled.view import View, compiled, view_of
 from gnocchilite.archive.sack import Sack, Snapshot
+from gnocchilite.archive.windows import ceil_to
 from gnocchilite.model.errors import Unavailable
 from gnocchilite.model.metrics import KEY_MASK
-from gnocchilite.model.policies import RAW, ArchivePolicy
+from gnocchilite.model.policies import RAW, RAW_NS, SUMMARY_METHODS, ArchivePolicy
 from gnocchilite.model.time import DAY_NS, HOUR_NS
 from gnocchilite.series.points import MAX_TIME_NS, Ints
 from gnocchilite.series.prometheus import is_histogram
@@ -238,7 +239,11 @@ class _Expiring(Change):
         """
         lag_ns = min(policy.raw_timespan_ns // _ROUNDS_PER_SPAN, HOUR_NS)
         stop_ns = floor_to(counted_ns - policy.raw_timespan_ns - lag_ns, alignment_ns(policy))
-        start_ns = np.maximum(anything_from(policy, counted_ns), sealed_until(self.reader, self.view, keys))
+        sealed_ns = sealed_until(self.reader, self.view, keys)
+        start_ns = np.maximum(anything_from(policy, counted_ns), sealed_ns)
+        # After a change of policy, the samples may begin inside a bucket. They then go to the former ones.
+        own_from_ns = np.min([ceil_to(sealed_ns, ns) for ns in policy.stored_granularities_ns or [RAW_NS]], 0)
+        former_ns = self.view.buckets.keys() - policy.stored_granularities_ns
         due = ((facts[:, 0] < stop_ns) & (start_ns < stop_ns)).nonzero()[0]
         due = due[~self._end_in_histograms(keys[due], start_ns[due], stop_ns[due])]
         rows_each = self.sack.stores.tuning.rows_at_once(4)
@@ -252,7 +257,14 @@ class _Expiring(Change):
             for step_ns in policy.stored_granularities_ns:
                 columns = column_order(policy.methods_at(step_ns))
                 table = buckets_of(samples, step_ns, columns)
-                table = table[table.times_ns >= buckets_from(policy, step_ns, counted_ns[own])[table.keys]]
+                oldest_ns = np.maximum(buckets_from(policy, step_ns, counted_ns[own]), sealed_ns[own])
+                table = table[table.times_ns >= oldest_ns[table.keys]]
+                write_table(self._bucket_writer(policy, step_ns, columns), keys[own], table, columns)
+            for step_ns in former_ns if (sealed_ns[own] < own_from_ns[own]).any() else ():
+                columns = column_order(policy.methods | SUMMARY_METHODS)
+                table = buckets_of(samples, step_ns, columns)
+                first_ns, end_ns = sealed_ns[own][table.keys], own_from_ns[own][table.keys]
+                table = table[(table.times_ns >= first_ns) & (table.times_ns + step_ns <= end_ns)]
                 write_table(self._bucket_writer(policy, step_ns, columns), keys[own], table, columns)
             yield piece[0][is_plain], piece[1][is_plain], piece[2][is_plain]
 

@@ -42,6 +42,22 @@ def buckets(points, granularity, method):
     return {label: value for label, value in reduced.items() if value is not None}
 
 
+def change(samples, start, end, *, is_counter):
+    """The observed change, stretched to each edge unless the series seems to begin or end before it."""
+    if len(samples) < 2:
+        return None
+    (first_time, first), (last_time, last) = samples[0], samples[-1]
+    total = last - first + sum(a for (_, a), (_, b) in pairwise(samples) if is_counter and b < a)
+    seen = last_time - first_time
+    spacing = seen / (len(samples) - 1)
+    before, after = (
+        gap if gap < 1.1 * spacing else spacing / 2 for gap in (first_time - start, end - last_time)
+    )
+    if is_counter and total > 0 and first >= 0:
+        before = min(before, seen * first / total)
+    return total * (seen + before + after) / seen
+
+
 def same(got, wanted):
     return (math.isnan(got) and math.isnan(wanted)) or math.isclose(got, wanted, rel_tol=1e-9, abs_tol=1e-9)
 

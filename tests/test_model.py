@@ -122,9 +122,8 @@ class Life:
             if reply.status_code < 300:
                 series.points |= new
             else:
-                assert (reply.status_code, min(new) < series.raw_from or not series.id) == (400, True), (
-                    reply.text
-                )
+                edge = max(series.raw_from, max(series.points) - self.policies[series.policy][0] * HOUR)
+                assert (reply.status_code, min(new) < edge) == (400, True), reply.text
                 self.refused += 1
 
     def keep_up(self):
@@ -137,7 +136,6 @@ class Life:
         self.passed_ns += 6 * 10**9
 
     def change_policy(self):
-        self.api.drain()
         name = self.random.choice(list(POLICIES))
         policy = self.policies[name]
         policy[0] = self.random.choice([1, 3, 12])
@@ -205,6 +203,21 @@ class Life:
         }
         exact = {project: reference.reduce(function, each) for project, each in values.items()}
         assert served == pytest.approx(exact), (name, function, start - START, end - START)
+        self.compare_increase(name, kind, start, end)
+
+    def compare_increase(self, name, kind, start, end):
+        """Random values are a counter that often restarts. Only a series of one project has all its own."""
+        reply = post(self.api, "query", query=f"increase({name}[{end - start}s])", time=end)
+        assert (reply.status_code, reply.json.get("warnings")) == (200, None), reply.text
+        served = {
+            each["metric"].get("n") or each["metric"]["original_resource_id"][2:]: float(each["value"][1])
+            for each in reply.json["data"]["result"]
+        }
+        for number, series in enumerate(kind):
+            if len(series.projects) == 1:
+                samples = sorted(each for each in series.points.items() if start < each[0] <= end)
+                exact = reference.change(samples, start, end, is_counter=True)
+                assert served.get(str(number)) == pytest.approx(exact), (name, number, start - START)
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])

@@ -11,6 +11,7 @@ import pytest
 from gnocchilite.query.promql.selection import planner
 from tests.harness import Api
 from tests.promql.support import STALE, add_policy, add_resource, named, post, roll_everything, write
+from tests.reference import change
 
 HOUR, DAY = 3600, 86_400
 START = 19_000 * DAY
@@ -73,22 +74,6 @@ def aged(tmp_path_factory):
         for policy in ("prometheus", "tiers"):
             api.ok("PATCH", f"/v1/archive_policy/{policy}", {"raw_timespan": "1 day"})
         yield api
-
-
-def change(samples, start, end, *, is_counter):
-    """The observed change, stretched to each edge unless the series seems to begin or end before it."""
-    if len(samples) < 2:
-        return None
-    (first_time, first), (last_time, last) = samples[0], samples[-1]
-    total = last - first + sum(a for (_, a), (_, b) in pairwise(samples) if is_counter and b < a)
-    seen = last_time - first_time
-    spacing = seen / (len(samples) - 1)
-    before, after = (
-        gap if gap < 1.1 * spacing else spacing / 2 for gap in (first_time - start, end - last_time)
-    )
-    if is_counter and total > 0 and first >= 0:
-        before = min(before, seen * first / total)
-    return total * (seen + before + after) / seen
 
 
 def of_values(function):

@@ -15,6 +15,15 @@ _Ints: TypeAlias = NDArray[np.int64]
 _Floats: TypeAlias = NDArray[np.float64]
 _Mask: TypeAlias = NDArray[np.bool_]
 
+# Search
+
+MAX_WORDS: int
+MISS: int  # the cost of what does not fit
+_Word: TypeAlias = tuple[str, str, bool]  # a label or "", a text, and whether that must be whole
+
+def word_costs(words: Sequence[_Word], pairs: Sequence[tuple[str, str]]) -> NDArray[np.uint32]:
+    """For one label and value after the other, each word's cost. The lowest is the best fit."""
+
 # Labels
 
 @final
@@ -374,6 +383,15 @@ class Reader:
         """In the order of their keys. It stops soon after it has `enough`."""
     def places(self, selection: _Selection) -> _Places:
         """The index's entries, with or without rows. A series may have several."""
+    def search(
+        self,
+        selection: _Selection,
+        words: Sequence[_Word],
+        hidden: Sequence[str],
+        count: int,
+        max_entries: int,
+    ) -> tuple[list[int], LabelSets, bool]:
+        """The costs and labels of the `count` best fits, and whether it got through the whole index."""
     def label_names(self, selection: _Selection) -> set[str]: ...
     def label_values(self, selection: _Selection, label: str) -> set[str]: ...
     def labels_of(self, index: Sequence[Run], wanted: Wanted) -> LabelSets:

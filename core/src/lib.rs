@@ -17,3 +17,4 @@ mod python;
 mod re2;
 pub mod replicas;
 pub mod samples;
+pub mod words;

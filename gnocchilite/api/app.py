@@ -17,6 +17,7 @@ from gnocchilite.api.http.middleware import STREAM_END_KEY, Admission
 from gnocchilite.api.routes import (
     aggregates,
     exports,
+    find,
     imports,
     influxdb,
     ingest,
@@ -78,6 +79,7 @@ class Application(App):
         services = promql.Services(context)
         promql.add_routes(self, services)
         exports.add_routes(self, services)
+        find.add_routes(self, context, services)
 
     def __call__(self, env: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
         self._addressing.normalise(env)

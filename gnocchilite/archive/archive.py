@@ -13,7 +13,7 @@ from gnocchilite import _core, telemetry
 from gnocchilite.archive.clock import TrustedClock, uptime_ns
 from gnocchilite.archive.correct.moves import move
 from gnocchilite.archive.correct.ranges import Replacement, check_range, replace_range
-from gnocchilite.archive.labelled.archive import LabelledArchive
+from gnocchilite.archive.labelled.archive import REFRESH_TIMEOUT_S, LabelledArchive
 from gnocchilite.archive.labelled.upkeep import merge_neglected_labelled
 from gnocchilite.archive.placement import Paused, Placement
 from gnocchilite.archive.read.fetcher import Cache, Fetcher
@@ -46,7 +46,6 @@ from gnocchilite.storage.base import ObjectStore
 
 _OWNER_PATIENCE_S = 0.6  # longer than metricd lingers, unless requests keep coming
 _POLL_S = 0.02
-REFRESH_TIMEOUT_S = 30
 
 
 class Archive:

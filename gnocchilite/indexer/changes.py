@@ -53,7 +53,7 @@ class Position(NamedTuple):
 class Changes(msgspec.Struct, omit_defaults=True):
     everything: bool = False  # nothing that was read before can be trusted, and the other fields are empty
     keys: set[int] = set()  # of metrics that are gone or changed, or whose resource's project or end is
-    resource_ids: set[str] = set()  # changed or deleted
+    resource_ids: set[str] = set()  # made, changed or deleted
     made: list[tuple[int, int]] = []  # the first key and the length of each run of new metrics
     counts: dict[str, int] = {}  # by creator: metrics made, less those deleted
     resource_counts: dict[str, int] = {}  # likewise

@@ -175,6 +175,9 @@ class AccessRules:
         of_resource = {"resource.id": resource.id, "resource.project_id": resource.project_id}
         self.enforce(caller, rule, {**creator_fields(resource.creator), "name": name, **of_resource})
 
+    def allows_on_resource(self, caller: Caller, rule: str, resource: OwnedResource) -> bool:
+        return self.allows(caller, rule, _resource_target(resource))
+
     def enforce_on_resource(self, caller: Caller, rule: str, resource: OwnedResource) -> None:
         self.enforce(caller, rule, _resource_target(resource))
 

@@ -146,6 +146,7 @@ CASES = {
     "POST /influxdb/api/v2/write": Case(LOGGED_IN, b"cpu idle=1"),
     f"POST {PROM}/otlp/v1/metrics": Case(LOGGED_IN, {}),
     "POST /v1/prometheus/write": Case(SERVICES, SAMPLE),  # the first write creates a resource type
+    "GET /v1/find": Case(READERS, query="q=load", shows=HOST),
     "GET /v1/rejected": Case(READERS, shows=HOST),
     "POST /v1/search/metric": Case(VIEWERS, {">": 0}, "metric_id=METRIC_ID"),
     "POST /v1/aggregates": Case(

@@ -32,7 +32,9 @@ def test_each_change_names_only_what_it_touches(indexer, low):
     metrics = {name: NewMetric(low, "ann") for name in "ab"}
     vm = indexer.resources.create(new_resource(type="vm", metrics=metrics))
     a, b = (indexer.metrics.get(vm.metrics[name]) for name in "ab")
-    assert watcher.news() == Changes(made=[(a.key, 2)], counts={"ann": 2}, resource_counts={"ann": 1})
+    assert watcher.news() == Changes(
+        made=[(a.key, 2)], counts={"ann": 2}, resource_counts={"ann": 1}, resource_ids={vm.id}
+    )
 
     for change, keys in (
         ({"attributes": {"host": "h"}}, set()),

@@ -33,23 +33,6 @@ pytestmark = pytest.mark.slow
 AGENT = Path(__file__).parents[2] / "examples" / "agent.py"
 
 
-def test_search_finds_each_kind_in_any_case(visit):
-    page = visit()
-    expect(page.locator("#results")).to_contain_text("There are more")
-    assert not re.search("[0-9a-f]{64}", page.locator("#results").inner_text())
-    expect(search(page, "wEB_1")).to_have_text([re.compile("Web_1.*by (admin|sam)")] * 2)
-    expect(page.locator("#results")).to_contain_text("by sam")
-    expect(search(page, "äRGER")).to_have_text([re.compile("^Ärger")])
-    expect(search(page, "NODE-1999")).to_have_text([re.compile("^node-1999")])
-    expect(search(page, "pod-1999")).to_have_text(['up{instance="Pod-1999"}'])
-    expect(search(page, "requests west")).to_have_text(['requests_total{zone="west"}'])
-    expect(search(page, "outside.")).to_have_text([re.compile(r"^Outside\.Temperature")])
-    page.locator("#results").get_by_role("link").click()
-    expect(cell(page, "Outside", "Last")).to_contain_text("4.5")
-    search(page, '%"(')
-    expect(page.locator("#results")).to_have_text('Nothing matches “%"(”.')
-
-
 def test_a_long_range_is_read_where_it_is_kept_and_shows_its_peak(visit, service):
     page = visit(resource=service.ids["web"], metric="cpu")
     page.select_option("#range", label="Last 30 days")
@@ -113,20 +96,6 @@ def test_a_spike_is_read_exactly_by_mouse_and_keys_and_a_drag_zooms(visit, servi
     expect(page.locator("#legend")).to_contain_text(re.compile(r"\) \d\d points"))
     expect(cell(page, "disk", "Maximum")).to_contain_text(str(SPIKE))
     assert "end=" in page.url
-
-
-def test_the_plot_is_a_few_keys_from_the_search(visit):
-    page = visit(search="node")
-    expect(page.locator("#results").get_by_role("link")).to_have_count(50)
-    page.get_by_label("Search", exact=True).press("ArrowDown")
-    page.keyboard.press("Enter")
-    expect(page.locator("#figure")).to_be_visible()
-    page.get_by_label("Search", exact=True).focus()
-    for _ in range(10):
-        page.keyboard.press("Tab")
-        if page.evaluate("document.activeElement.id") == "chart":
-            return
-    pytest.fail("the plot was not reached")
 
 
 def test_a_month_of_samples_keeps_its_peak(visit):

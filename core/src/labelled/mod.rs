@@ -13,6 +13,7 @@ pub mod merge;
 pub mod parts;
 pub mod read;
 pub mod salvage;
+pub mod search;
 pub mod select;
 pub mod tally;
 pub mod writers;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::fetch::Fetcher;
+use super::fetch::{Fetcher, Listed};
 use super::index_page::{IndexPage, may_have};
 use super::key::{Key, keys_of_name};
 use super::parts::{Extent, PageEntry, Part, Run};
@@ -35,13 +35,10 @@ pub struct Selector<'a> {
 type Matches = (Arc<IndexPage>, Vec<u16>);
 
 impl Selector<'_> {
-    /// Visits the matches a wave of pages at a time, for as long as `visit` returns true.
-    fn scan(&self, mut visit: impl FnMut(&[Matches]) -> Result<bool>) -> Result<()> {
-        let mut matchers = self.matchers.clone();
-        // Patterns come last, so that they are tried only on what the others leave.
-        matchers.sort_by_key(|each| (matches!(each.test, Test::Matches(_)), each.label == NAME));
+    /// The pages that may have a match.
+    pub(super) fn pages(&self) -> Result<Vec<Listed>> {
         let required: Vec<_> =
-            matchers.iter().filter_map(|each| Some((&*each.label, each.required_values()?))).collect();
+            self.matchers.iter().filter_map(|each| Some((&*each.label, each.required_values()?))).collect();
         let names = required.iter().find(|each| each.0 == NAME);
         let ranges: Option<Vec<_>> =
             names.map(|names| names.1.iter().map(|name| keys_of_name(name)).collect());
@@ -57,7 +54,15 @@ impl Selector<'_> {
         };
         let parts = self.index.iter().flat_map(|run| &run.parts);
         let parts: Vec<&Part> = parts.filter(|part| touches(&part.directory.extent)).collect();
-        let listed = self.fetcher.list(&parts, may_match)?;
+        self.fetcher.list(&parts, may_match)
+    }
+
+    /// Visits the matches a wave of pages at a time, for as long as `visit` returns true.
+    fn scan(&self, mut visit: impl FnMut(&[Matches]) -> Result<bool>) -> Result<()> {
+        let mut matchers = self.matchers.clone();
+        // Patterns come last, so that they are tried only on what the others leave.
+        matchers.sort_by_key(|each| (matches!(each.test, Test::Matches(_)), each.label == NAME));
+        let listed = self.pages()?;
         let mut rest = &listed[..];
         while !rest.is_empty() {
             let mut wave = Vec::new();
@@ -72,7 +77,7 @@ impl Selector<'_> {
         Ok(())
     }
 
-    fn have_rows(&self, keys: impl ExactSizeIterator<Item = Key>) -> Result<Vec<bool>> {
+    pub(super) fn have_rows(&self, keys: impl ExactSizeIterator<Item = Key>) -> Result<Vec<bool>> {
         let Some(runs) = self.rows else { return Ok(vec![true; keys.len()]) };
         let wanted = Wanted::new(keys.map(|key| (key, self.span_ns.clone())));
         Ok(find_times(self.fetcher, runs, &wanted, Which::Any)?

@@ -11,6 +11,7 @@ use super::intake::{Places, from_places};
 use super::labels::{PyLabelSets, PyMatcher};
 use super::pages::{Floats, Ints, to_predictors, to_rows, to_vec};
 use super::samples::PyHistograms;
+use super::words::{Words, to_words};
 use crate::error::{Result, lock};
 use crate::labelled::fetch::{Cache, Fetcher};
 use crate::labelled::index_page::Hours;
@@ -19,6 +20,7 @@ use crate::labelled::merge;
 use crate::labelled::parts::{Directory, Extent, Part, Place, Run};
 use crate::labelled::read::{self, Wanted, Which};
 use crate::labelled::salvage;
+use crate::labelled::search::Search;
 use crate::labelled::select::{self, Selector};
 use crate::labelled::writers::{IndexWriter, PartWriter, RowWriter, Sizes};
 use crate::samples::rows_of;
@@ -262,6 +264,20 @@ impl PyReader {
 
     fn places<'py>(&self, py: Python<'py>, selection: Selection) -> PyResult<Places<'py>> {
         Ok(from_places(py, self.selecting(py, selection, |selector| selector.places())?))
+    }
+
+    fn search(
+        &self,
+        py: Python,
+        selection: Selection,
+        words: Words,
+        hidden: Vec<String>,
+        count: usize,
+        max_entries: usize,
+    ) -> PyResult<(Vec<u32>, PyLabelSets, bool)> {
+        let search = Search { words: to_words(&words), hidden, count, max_entries };
+        let found = self.selecting(py, selection, |selector| search.run(selector))?;
+        Ok((found.costs, PyLabelSets(found.labels), found.is_complete))
     }
 
     fn label_names(&self, py: Python, selection: Selection) -> PyResult<BTreeSet<String>> {

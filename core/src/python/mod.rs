@@ -13,6 +13,7 @@ mod points_json;
 mod promql;
 mod replicas;
 mod samples;
+mod words;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -60,5 +61,6 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     points_json::register(module)?;
     replicas::register(module)?;
     samples::register(module)?;
+    words::register(module)?;
     Ok(())
 }

@@ -109,15 +109,20 @@ class Services:
 
         return self._make(Export, req, with_form=with_form)
 
-    def _make(self, kind: type[Made], req: falcon.Request, *, with_form: bool) -> Made:
+    def index(self) -> "MetricIndex":
         from gnocchilite.query.promql.index.index import MetricIndex
+
+        indexer = self._context.backends.indexer
+        with self._lock:
+            self._index = self._index or MetricIndex(indexer, self._options.index_memory * MIB)
+            return self._index
+
+    def _make(self, kind: type[Made], req: falcon.Request, *, with_form: bool) -> Made:
         from gnocchilite.query.promql.parameters import Parameters
 
         backends, access = self._context.backends, self._context.access
-        with self._lock:
-            self._index = self._index or MetricIndex(backends.indexer, self._options.index_memory * MIB)
         parameters = Parameters(form_and_query(req, with_form=with_form), self._options)
-        return kind(backends, self._index, access, req.context.caller, parameters, self._limits)
+        return kind(backends, self.index(), access, req.context.caller, parameters, self._limits)
 
 
 class Lookup(Enveloped):

@@ -2,44 +2,22 @@
 
 import { follow, go, showing, view } from "./address.js";
 import { prometheus } from "./api.js";
+import { completionAt } from "./completion.js";
 import { byId, html } from "./dom.js";
-import { spellLabel, spellSeries } from "./words.js";
 
 const MAX_COMPLETIONS = 12;
 const MAX_CANDIDATES = 10_000;
 const REMEMBER_MS = 10_000;
-const IN_VALUE = /([a-zA-Z_:][\w:]*)?\s*\{[^{}]*?(\w+)\s*(?:=~?|![=~])\s*"([^"]*)$/;
-const IN_BRACES = /([a-zA-Z_:][\w:]*)?\s*\{(?:[^{}]*,)?\s*(\w*)$/;
-const IN_GROUPING = /\b(?:by|without|on|ignoring|group_left|group_right)\s*\((?:[\w\s]*,)*\s*(\w*)$/;
-const IN_NAME = /(?<![\w:[."])([a-zA-Z_:][\w:]*)$/;
 
 const [box, list] = [byId("query"), byId("completions")];
 let remembered = {};
 let offered = []; // functions that each put a completion in the box
 let active = -1;
 
-// The listing that holds the completions of `text`, the part of one that is typed, and how to spell one.
-function contextOf(text) {
-  let found;
-  if ((found = text.match(IN_VALUE))) {
-    return {
-      route: `label/${found[2]}/values`,
-      name: found[1],
-      typed: found[3],
-      spell: (value) => JSON.stringify(value).slice(1),
-    };
-  }
-  if ((found = text.match(IN_BRACES)))
-    return { route: "labels", name: found[1], typed: found[2], spell: (label) => `${spellLabel(label)}="` };
-  if ((found = text.match(IN_GROUPING))) return { route: "labels", typed: found[1], spell: spellLabel };
-  if ((found = text.match(IN_NAME)))
-    return { route: "label/__name__/values", typed: found[1], spell: (name) => spellSeries({ __name__: name }) };
-}
-
-async function candidates({ route, name }) {
-  const key = `${route} ${name}`;
+async function candidates({ route, match }) {
+  const key = `${route} ${match}`;
   if (remembered.key !== key || Date.now() > remembered.untilMs) {
-    const reply = prometheus(route, { ...(name && { "match[]": name }), limit: MAX_CANDIDATES });
+    const reply = prometheus(route, { ...(match && { "match[]": match }), limit: MAX_CANDIDATES });
     // Completion is only a help: running the query says what is wrong.
     remembered = {
       key,
@@ -54,16 +32,17 @@ async function candidates({ route, name }) {
 }
 
 async function complete() {
-  const before = () => box.value.slice(0, box.selectionStart);
-  const [text, context] = [before(), contextOf(before())];
+  const [text, context] = [box.value, completionAt(box.value, box.selectionStart)];
+  present([]);
   const words = context ? await candidates(context) : [];
-  if (text !== before() || document.activeElement !== box || box.value === view().query) return;
+  if (text !== box.value || document.activeElement !== box || box.value === view().query) return;
   const place = (word) => word.toLowerCase().indexOf(context.typed.toLowerCase());
   const fitting = words.filter((word) => place(word) >= 0 && word !== "__name__").sort((a, b) => place(a) - place(b));
   present(fitting.slice(0, MAX_COMPLETIONS), (word) => {
-    box.setRangeText(context.spell(word), text.length - context.typed.length, text.length, "end");
+    const spelt = context.spell(word);
+    box.setRangeText(spelt, context.start, context.end, "end");
     present([]);
-    if (before().endsWith('="')) complete();
+    if (context.route === "labels" && spelt.endsWith('="')) complete();
   });
 }
 

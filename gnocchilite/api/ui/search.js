@@ -1,78 +1,22 @@
-// Find resources, metrics without a resource, and labelled series, by a text in any letter case.
-// Each search gives up to one more than MAX_FOUND, to tell whether there are more.
+// Ask the server what fits a text. It ranks each kind, and puts the kind with the best fit first.
 
-import { get, post, prometheus } from "./api.js";
-import { spellLabel } from "./words.js";
+import { get } from "./api.js";
 
-export const MAX_FOUND = 50;
-const COMMON_FIELDS = ["original_resource_id", "project_id", "user_id", "creator"];
-const NAME_FIELDS = ["display_name", "name"];
-const MAX_LABELS = 200;
-const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i;
-const LABELLED = 'resource_type=""'; // the metrics of resources are series too, and have this label
+const FIRST_PAGE = 20;
+export const MAX_MORE = 1000;
+export const KINDS = { "(series)": "series", "(metrics)": "metric" }; // no resource type can have these names
 
-const containing = (text) => `%${text.replace(/[\\%_]/g, "\\$&")}%`;
-const anyOf = (text, fields) => ({
-  or: [
-    ...fields.map((field) => ({ ilike: { [field]: containing(text) } })),
-    ...(UUID.test(text) ? [{ "=": { id: text } }] : []),
-  ],
-});
+export const typeNames = async () => (await get(["resource_type"])).map(({ name }) => name).sort();
 
-// The text attributes of each type, by its name.
-export async function resourceTypes() {
-  const types = await get(["resource_type"]);
-  return new Map(
-    types.map(({ name, attributes }) => [
-      name,
-      Object.keys(attributes).filter((key) => attributes[key].type === "string"),
-    ]),
-  );
-}
-
-// A filter knows only the attributes of the type searched, so a search of all types asks each type that has names.
-export async function findResources(text, types, type) {
-  const filters = [
-    ...(type ? [{ "=": { type } }] : []),
-    ...(text ? [anyOf(text, [...COMMON_FIELDS, ...(types.get(type) ?? [])])] : []),
-  ];
-  const searches = [[type || "generic", filters.length ? { and: filters } : {}]];
-  for (const [other, fields] of text && !type ? types : []) {
-    const names = fields.filter((field) => NAME_FIELDS.includes(field));
-    if (names.length) searches.push([other, anyOf(text, names)]);
+// `type` is a resource type or one of KINDS. `more` says how many results each kind has after its first page.
+export async function find(text, type, more, refresh) {
+  const scope = !type ? {} : Object.hasOwn(KINDS, type) ? { kind: KINDS[type] } : { kind: "resource", resource_type: type };
+  const page = (query) => get(["find"], { q: text, ...scope, ...query });
+  const found = await page({ limit: FIRST_PAGE, refresh });
+  for (const group of found.groups.filter(({ kind, has_more: hasMore }) => hasMore && more[kind])) {
+    const [rest] = (await page({ kind: group.kind, offset: FIRST_PAGE, limit: more[group.kind] })).groups;
+    group.results.push(...(rest?.results ?? []));
+    group.has_more = Boolean(rest?.has_more);
   }
-  const query = { details: true, limit: MAX_FOUND + 1, sort: "started_at:desc" };
-  const pages = await Promise.all(searches.map(([each, filter]) => post(["search", "resource", each], query, filter)));
-  return [...new Map(pages.flat().map((resource) => [resource.id, resource])).values()];
-}
-
-export function findMetrics(text) {
-  // The filter language cannot escape a quote, so one stands for any character.
-  const matches = UUID.test(text) ? `id = "${text}"` : `name ilike "${containing(text).replaceAll('"', "_")}"`;
-  return get(["metric"], {
-    filter: `resource_id = null${text && ` and ${matches}`}`,
-    limit: MAX_FOUND + 1,
-    sort: "name:asc",
-  });
-}
-
-// A word may be in the name or in any label. Of two words, the first is in the name and the second in a label.
-async function selectorsFor(text) {
-  if (/\{.*\}$/.test(text)) return [text];
-  const matcher = (label, word) =>
-    `${spellLabel(label)}=~${JSON.stringify(`(?i).*${word.replace(/[^\p{L}\p{N}_]/gu, "\\$&")}.*`)}`;
-  if (!text) return [`{__name__!="", ${LABELLED}}`];
-  const { data: labels } = await prometheus("labels", { limit: MAX_LABELS });
-  const [, first, rest] = text.match(/^(\S+)\s+(.+)$/) ?? [];
-  const inAnyLabel = (word, ...more) =>
-    labels.map((label) => `{${[matcher(label, word), ...more, LABELLED].join(", ")}}`);
-  return [...inAnyLabel(text), ...(rest ? inAnyLabel(rest, matcher("__name__", first)) : [])];
-}
-
-export async function findSeries(text) {
-  const selectors = await selectorsFor(text);
-  if (!selectors.length) return [];
-  const { data } = await prometheus("series", { "match[]": selectors, limit: 4 * MAX_FOUND });
-  // A metric without a resource is a series with this label alone, and is listed as a metric.
-  return data.filter((labels) => !labels.metric_id || Object.keys(labels).length > 2).slice(0, MAX_FOUND + 1);
+  return found;
 }

@@ -15,6 +15,8 @@ from gnocchilite.indexer.changes import Position
 from gnocchilite.model.errors import Damaged, Unavailable
 from gnocchilite.series.points import MAX_TIME_NS, Ints
 
+REFRESH_TIMEOUT_S = 30
+
 
 class LabelledArchive:
     def __init__(self, stores: Stores, sack: Callable[[int], Sack], drain: Drain) -> None:
@@ -31,9 +33,9 @@ class LabelledArchive:
         """
         return Reading(self._stores, self._sack, partial(self.retention, newest), check_time)
 
-    def refresh(self) -> None:
+    def refresh(self, timeout_s: float = REFRESH_TIMEOUT_S) -> None:
         """Return once all that is queued is readable."""
-        self.drain(range(self._stores.placement.layout.sacks))
+        self.drain(range(self._stores.placement.layout.sacks), timeout_s)
 
     def delete(self, keys: Ints, start_ns: int = 0, stop_ns: int = MAX_TIME_NS) -> None:
         """Of these series, after all that is queued. Nothing has changed after `Invalid`."""

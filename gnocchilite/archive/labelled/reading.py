@@ -93,6 +93,22 @@ class Reading:
             lambda read, view: read.places((view.index, None, compiled, start_ns, MAX_TIME_NS)),
         )
 
+    def search(
+        self,
+        matchers: Sequence[Matcher],
+        words: Sequence[tuple[str, str, bool]],
+        hidden: Sequence[str],
+        count: int,
+        max_entries: int,
+    ) -> tuple[list[int], _core.LabelSets, bool]:
+        """As `Reader.search`, over all time. Series that differ only in `hidden` labels are one."""
+        return self._selecting(
+            matchers,
+            0,
+            MAX_TIME_NS,
+            lambda read, found: read.search(found, words, hidden, count, max_entries),
+        )
+
     def label_names(self, matchers: Sequence[Matcher], start_ns: int, stop_ns: int) -> set[str]:
         return self._selecting(matchers, start_ns, stop_ns, _core.Reader.label_names)
 

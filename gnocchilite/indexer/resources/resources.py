@@ -119,6 +119,7 @@ class Resources:
                 raise Conflict(f"Resource {new.id} already exists")
             insert_many(connection, resources, [resource_row(resource)])
             noted(connection).count_resources([resource.creator])
+            noted(connection).resource_ids.add(resource.id)
             add_terms(connection, [(resource.id, resource.attributes)])
             return resource._replace(metrics=set_metrics(connection, resource, new.metrics))
 
@@ -142,6 +143,7 @@ class Resources:
             made = {(each.id, each.type, each.creator, each.revision_start_ns) for each in wanted}
             ours = made if are_all_new else made.intersection(map(tuple, stored))
             noted(connection).count_resources(creator for _, _, creator, _ in ours)
+            noted(connection).resource_ids.update(id for id, *_ in ours)
             return {
                 id
                 for id, type, creator, _ in stored

@@ -10,7 +10,7 @@ import numpy as np
 from gnocchilite._core import LabelSets
 from gnocchilite.query.promql.index.columns import Column, Postings, Symbols, distinct
 from gnocchilite.query.promql.index.naming import Labels
-from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints
+from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints, Mask
 from gnocchilite.series.runs import rank, run_rows
 
 NO_PAIR = 0  # stands for a label that is missing
@@ -98,6 +98,15 @@ class ResourceLabels:
         self.outdated += len(self.revisions(known)[1])
         return known
 
+    def live(self, count: int) -> Ints:
+        """The current sets among the first so many."""
+        sets = np.arange(count)
+        return np.flatnonzero((self.current[sets] == sets) & ~self._is_outdated[sets])
+
+    def are_resources(self, sets: Ints) -> Mask:
+        found: Mask = self.owner[sets] != self.owners.get(Owner(), -1)
+        return found
+
     def revisions(self, current: Ints) -> tuple[Ints, Ints]:
         """All revisions of these current sets in turn, oldest first: whose each is, and its set."""
         every = self.current.values  # in order, as a resource's revisions lie together
@@ -123,7 +132,7 @@ class ResourceLabels:
     def pair_in_each(self, sets: Ints, label: str) -> Ints:
         name, found = self._names.get((label,), -1), np.full(len(sets), NO_PAIR)
         for start in range(0, len(sets), _SETS_AT_ONCE):
-            pairs, counts = self._entries_of(sets[start : start + _SETS_AT_ONCE])
+            pairs, counts = self.entries_of(sets[start : start + _SETS_AT_ONCE])
             places = (self._name_of_pair[pairs] == name).nonzero()[0]
             found[start + counts.cumsum().searchsorted(places, "right")] = pairs[places]
         return found
@@ -131,18 +140,18 @@ class ResourceLabels:
     def label_names(self, sets: Ints) -> set[str]:
         names: set[int] = set()
         for start in range(0, len(sets), _SETS_AT_ONCE):
-            pairs, _ = self._entries_of(sets[start : start + _SETS_AT_ONCE])
+            pairs, _ = self.entries_of(sets[start : start + _SETS_AT_ONCE])
             names.update(distinct(self._name_of_pair[pairs]).tolist())
         return {self._names.tuples[name][0] for name in names}
 
     def labels(self, sets: Ints, names: Ints) -> LabelSets:
         """Each set's labels, with the pair of a series' name."""
-        numbers, counts = self._entries_of(sets)
+        numbers, counts = self.entries_of(sets)
         used, places = rank(np.insert(numbers.astype(np.int64), counts.cumsum(), names))
         pairs = list(map(self.pairs.tuples.__getitem__, used.tolist()))
         return LabelSets.of_pairs(pairs, places, counts + 1)
 
-    def _entries_of(self, sets: Ints) -> tuple[np.ndarray, Ints]:
+    def entries_of(self, sets: Ints) -> tuple[np.ndarray, Ints]:
         """The pairs of one set after the other, and how many each has."""
         starts = self._starts[sets]
         counts = self._starts[sets + 1] - starts

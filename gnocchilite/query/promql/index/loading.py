@@ -44,8 +44,11 @@ class Loader:
 
     def apply(self, changes: Changes) -> None:
         """A change may be applied twice, as the table can be ahead of the feed."""
-        table = self.table
-        of_resources = table.sets.rows_with(table.label_sets.outdate(list(changes.resource_ids)))
+        table, ids = self.table, list(changes.resource_ids)
+        of_resources = table.sets.rows_with(table.label_sets.outdate(ids))
+        for start in range(0, len(ids), _PAGE):  # A search finds even a resource that has no metrics.
+            self._add_resources(self._bulk.resources(ids[start : start + _PAGE]))
+        table.label_sets.sort()
         keys = np.unique(
             np.fromiter(chain(changes.keys, changes.made_keys(), table.keys[of_resources].tolist()), np.int64)
         )

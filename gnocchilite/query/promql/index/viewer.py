@@ -9,7 +9,7 @@ from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.query.promql.index.columns import by_symbol
 from gnocchilite.query.promql.index.label_sets import Owner
 from gnocchilite.query.promql.index.table import Matches, SeriesTable
-from gnocchilite.series.points import Mask
+from gnocchilite.series.points import Ints, Mask
 
 
 class Viewer:
@@ -35,6 +35,14 @@ class Viewer:
             lambda owner: _admits(self.metrics, {"resource.project_id": owner.project_id})
         )
         return sees_metric & by_owner(self._sees_resource)
+
+    def sees_resources(self, table: SeriesTable, sets: Ints) -> Mask:
+        """False for the label set of a metric that has no resource."""
+        owners = table.label_sets.owners.tuples
+        return table.label_sets.are_resources(sets) & by_symbol(
+            table.label_sets.owner[sets],
+            lambda used: [self._sees_resource(Owner(*owners[each])) for each in used.tolist()],
+        )
 
     def _sees_resource(self, owner: Owner) -> bool:
         if owner.creator is None:

@@ -1,0 +1,1 @@
+"""Find resources, metrics and labelled series by words, the best fit first."""

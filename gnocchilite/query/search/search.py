@@ -1,0 +1,95 @@
+"""One request's search. Each kind has a ranking of its own, so that none can hide another."""
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gnocchilite.backends import Backends
+from gnocchilite.config.query import PromqlOptions, QueryOptions
+from gnocchilite.model.access import AccessRules, Caller, metric_target
+from gnocchilite.model.errors import Unavailable
+from gnocchilite.model.labelled import TEMPORALITY, TENANT
+from gnocchilite.model.text import uuid_text
+from gnocchilite.query.limits import QueryBudget, own_limits
+from gnocchilite.query.promql.index.index import MetricIndex
+from gnocchilite.query.promql.index.matching import Matching
+from gnocchilite.query.promql.index.viewer import Viewer
+from gnocchilite.query.promql.selection.labelled import Labelled
+from gnocchilite.query.search.indexed import Indexed, Ranked
+from gnocchilite.query.search.text import parse
+
+MAX_ENTRIES = 5_000_000  # of the index of labelled series, the newest first
+REFRESH_TIMEOUT_S = 3
+
+
+class Group(NamedTuple):
+    kind: str
+    items: list[Any]  # resources, metrics or labels
+    has_more: bool
+
+
+class Search:
+    """The caller finds what PromQL shows them. Afterwards `warnings` says what may be missing."""
+
+    def __init__(
+        self, backends: Backends, index: MetricIndex, access: AccessRules, caller: Caller, text: str
+    ) -> None:
+        self._backends, self._index, self._access, self._caller = backends, index, access, caller
+        self._viewer, self._wanted, self._id = Viewer(access, caller), parse(text), uuid_text(text.strip())
+        self._options = backends.config.get(PromqlOptions)
+        timeout_s = own_limits().timeout or self._options.timeout
+        self._budget = QueryBudget(backends.config.get(QueryOptions), timeout_s)
+        self.warnings: list[str] = []
+
+    def refresh(self) -> None:
+        """Labelled series reach their index only with their samples."""
+        try:
+            self._backends.archive.labelled.refresh(REFRESH_TIMEOUT_S)
+        except Unavailable:
+            self.warnings.append("The newest series may be missing, since measures are waiting in the queue.")
+
+    def groups(self, kinds: Collection[str], page: slice, resource_type: str | None) -> list[Group]:
+        """Those that have something on the page. The one with the best fit is the first."""
+        indexer, count, ranked = self._backends.indexer, page.stop + 1, []
+        if "resource" in kinds:
+            costs, ids = self._indexed.resources(count, resource_type)
+            ranked.append((costs, "resource", _in_order(indexer.resources.by_ids(ids[page]), ids[page])))
+        if "metric" in kinds:
+            costs, keys = self._metric_by_id() or self._indexed.metrics(count)
+            ranked.append((costs, "metric", _in_order(indexer.metrics.by_keys(keys[page]), keys[page])))
+        if "series" in kinds:
+            ranked.append(self._series(count, page))
+        ranked.sort(key=lambda each: each[0][:1])
+        return [Group(kind, items, len(costs) == count) for costs, kind, items in ranked if items]
+
+    @cached_property
+    def _indexed(self) -> Indexed:
+        view, tries = self._index.view(self._backends.indexer.changes.newest()), self._options.max_candidates
+        matching = Matching(view, self._viewer, self._budget, tries, with_history=False)
+        return Indexed(matching, self._viewer, self._wanted, self._budget)
+
+    def _metric_by_id(self) -> Ranked[int] | None:
+        """The index has no metric that lacks a name, and the ids of only those that lack a resource."""
+        metric = self._id and self._backends.indexer.metrics.by_ids([self._id]).get(self._id)
+        if metric and self._access.allows(self._caller, "get measures", metric_target(metric)):
+            return Ranked([0], [metric.key])
+        return None
+
+    def _series(self, count: int, page: slice) -> tuple[list[int], str, list[Any]]:
+        reading, replica_labels = self._backends.archive.labelled.reading, self._options.replica_labels
+        labelled = Labelled(reading(self._budget.check_time), self._viewer, replica_labels, self._budget)
+        matchers, hidden = labelled.stored_matchers(self._wanted.matchers), [TEMPORALITY, *replica_labels]
+        costs, labels, is_complete = labelled.reading.search(
+            matchers, self._wanted.words, hidden, count, MAX_ENTRIES
+        )
+        if not is_complete:
+            self.warnings.append("Only the newest series were searched. A selector with a name goes further.")
+        shown = labels.take(np.arange(len(labels))[page]).without_pair(TENANT, self._viewer.tenant)
+        return costs, "series", shown.dicts()
+
+
+def _in_order(found: dict[Any, Any], keys: list[Any]) -> list[Any]:
+    """One may have been deleted a moment ago."""
+    return [found[key] for key in keys if key in found]

@@ -77,3 +77,10 @@ def test_no_coarser_bucket_is_sealed_from_a_part_of_its_samples(sealing, change)
     sealing.seal(range(35 * HOUR + 1, 4 * DAY, HOUR))
     assert sealing.counts(DAY) == {1: 24, 2: 24, 3: 24}
     assert dict.fromkeys(range(24), 1).items() <= sealing.counts(HOUR).items()
+
+
+def test_a_new_method_comes_from_the_summaries_of_sealed_buckets(sealing):
+    sealing.seal([0, 1, 2, HOUR + 1, 3 * DAY])
+    sealing.bench.indexer.policies.update(replace(sealing.policy, methods=frozenset({"count", "sum"})))
+    assert list(sealing.node.samples("load")[frozen(SERIES)]) == [sealing.start + 3 * DAY]
+    assert list(sealing.node.buckets("load", HOUR, "sum")[frozen(SERIES)].values()) == [3, 1, 1]

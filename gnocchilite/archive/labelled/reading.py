@@ -17,7 +17,8 @@ from gnocchilite.model.matchers import Matcher
 from gnocchilite.model.policies import RAW, SUMMARY_METHODS, ArchivePolicy, has_rate
 from gnocchilite.model.sacks import Pointer
 from gnocchilite.model.time import HOUR_NS
-from gnocchilite.series.points import MAX_TIME_NS, Ints, Table
+from gnocchilite.series.derive import derive
+from gnocchilite.series.points import MAX_TIME_NS, Ints, Table, is_absent
 from gnocchilite.series.runs import floor_to, settled_order
 from gnocchilite.series.sets import SeriesSet
 from gnocchilite.series.summaries import combine
@@ -172,9 +173,14 @@ class Reading:
         def read_buckets(read: _core.Reader, view: View) -> Table:
             from_ns = self._unexpired(read, view, keys, start_ns, granularity_ns)
             wanted = _core.Wanted(keys, from_ns, stop_ns)
-            stored = read_table(read, view.buckets.get(granularity_ns, ()), wanted, methods, max_points)
+            runs = view.buckets.get(granularity_ns, ())
+            stored = read_table(read, runs, wanted, methods, max_points)
             if SUMMARY_METHODS.issuperset(methods):
                 from_ns = self._unexpired(read, view, keys, start_ns)
+            elif any(is_absent(values).any() for values in stored.columns.values()):
+                # A method that the policy has gained since may follow from what the buckets have.
+                names = sorted({*methods, *SUMMARY_METHODS, "count", "sum", "mean"})
+                stored = derive(read_table(read, runs, wanted, names, max_points), granularity_ns, methods)
             # A bucket that begins before the samples do cannot be computed from them.
             from_ns = -floor_to(
                 -np.maximum(from_ns, sealed_until(read, view, keys, start_ns)), granularity_ns

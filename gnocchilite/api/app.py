@@ -18,6 +18,7 @@ from gnocchilite.api.routes import (
     aggregates,
     exports,
     find,
+    freshness,
     imports,
     influxdb,
     ingest,
@@ -47,7 +48,7 @@ from gnocchilite.query.tenant_limits import TenantLimits
 from gnocchilite.query.watch import Watch
 
 _ROUTES = (
-    *(root, monitoring, queries, tokens, ui),
+    *(root, monitoring, freshness, queries, tokens, ui),
     *(policies, resource_types, resources, search, metrics),
     *(ingest, influxdb, prometheus_write, otlp, imports, rejected),
     *(measures, search_metrics, aggregates),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gnocchilite.cli.command import argument, checked_backends, command
 from gnocchilite.config import Config
 from gnocchilite.model.errors import Invalid
-from gnocchilite.model.filters import EVERYTHING, Compare, Or
+from gnocchilite.model.filters import EVERYTHING
 from gnocchilite.model.labelled import TENANT
 from gnocchilite.model.matchers import Matcher
 
@@ -64,10 +64,9 @@ def top(args: argparse.Namespace, config: Config) -> int:
 
 
 def _breakdown(backends: "Backends", tenant: str | None) -> "Breakdown":
-    from gnocchilite.indexer.metrics.breakdown import Breakdown
+    from gnocchilite.indexer.metrics.breakdown import Breakdown, of_tenant
 
-    theirs = Or(tuple(Compare("=", field, tenant) for field in ("creator", "created_by_project_id")))
-    return Breakdown(backends.indexer.database, theirs if tenant else EVERYTHING)
+    return Breakdown(backends.indexer.database, of_tenant(tenant) if tenant else EVERYTHING)
 
 
 def _largest_names(backends: "Backends", tenants: Counter[str], limit: int) -> Counter[tuple[str, str]]:

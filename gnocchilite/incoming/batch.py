@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnocchilite._core import split_measures
+from gnocchilite._core import Arrivals, split_measures
 from gnocchilite.incoming.base import Batch, Incoming
 from gnocchilite.model.errors import Damaged, TooNew
 from gnocchilite.series.points import Floats, Ints
@@ -20,7 +20,7 @@ _MAGIC = b"GLB"
 _VERSION = 1
 _HEADER = struct.Struct("<3sBIII")  # magic, version, CRC-32 of the body, runs, measures
 _RUN, _ROW = struct.Struct("<qqq"), struct.Struct("<qq")
-# Over all sacks, so that `count_waiting` is cheap however large the backlog.
+# Over all sacks, so that a `Glimpse` is cheap however large the backlog.
 _COUNTED_BATCHES, _COUNTED_BYTES, _COUNTED_METRICS = 1024, 2**20, 10_000
 
 
@@ -109,17 +109,33 @@ def decode_batches(payloads: Sequence[bytes]) -> Measures:
     return Measures(keys, policy_ids, counts, times_ns, bits.view(np.float64))
 
 
-def count_waiting(incoming: Incoming, sacks: Collection[int]) -> dict[int, int]:
-    """Measures by key, in the oldest batches of these sacks."""
-    waiting: Counter[int] = Counter()
-    for sack in sacks:
-        for batch in incoming.read(
-            sack, 1 + _COUNTED_BATCHES // len(sacks), 1 + _COUNTED_BYTES // len(sacks)
-        ):
-            room = _COUNTED_METRICS - len(waiting)
-            with contextlib.suppress(Damaged, TooNew):  # the pass that meets it reports it
-                check_batch(batch.payload)
-                runs = decode_batches([batch.payload])
-                for key, count in zip(runs.keys[:room].tolist(), runs.counts[:room].tolist(), strict=True):
-                    waiting[key] += count
-    return waiting
+class Glimpse:
+    """What the oldest batches of some sacks hold. A damaged one is left to the pass that meets it."""
+
+    def __init__(self, incoming: Incoming, sacks: Collection[int]) -> None:
+        self._payloads = [
+            batch.payload
+            for sack in sacks
+            for batch in incoming.read(
+                sack, 1 + _COUNTED_BATCHES // len(sacks), 1 + _COUNTED_BYTES // len(sacks)
+            )
+        ]
+        self.batches, self.has_every_key = len(self._payloads), True
+        self.measures_by_key: Counter[int] = Counter()
+        for payload in filter(is_of_metrics, self._payloads):
+            with contextlib.suppress(Damaged, TooNew):
+                check_batch(payload)
+                self._count(decode_batches([payload]))
+
+    def _count(self, runs: Measures) -> None:
+        room = _COUNTED_METRICS - len(self.measures_by_key)
+        self.has_every_key &= len(runs.keys) <= room
+        for key, count in zip(runs.keys[:room].tolist(), runs.counts[:room].tolist(), strict=True):
+            self.measures_by_key[key] += count
+
+    def has_labelled_of(self, tenant: str) -> bool:
+        for payload in filter(is_labelled, self._payloads):
+            with contextlib.suppress(Damaged, TooNew):
+                if Arrivals([payload]).may_have_tenant(tenant):
+                    return True
+        return False

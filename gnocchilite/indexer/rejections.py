@@ -2,24 +2,27 @@
 
 import hashlib
 import logging
+import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, literal, or_, select
 
 from gnocchilite import telemetry
 from gnocchilite.indexer.metrics.metrics import Metrics
+from gnocchilite.indexer.sql.conditions import Condition
 from gnocchilite.indexer.sql.database import Database
-from gnocchilite.indexer.sql.dialects import among, insert_many, upsert
-from gnocchilite.indexer.sql.fields import metric_condition
+from gnocchilite.indexer.sql.dialects import JsonText, Lowered, among, insert_many, upsert
+from gnocchilite.indexer.sql.fields import metric_condition, resource_condition
 from gnocchilite.indexer.sql.schema import metrics, rejections, resources
 from gnocchilite.model.access import Caller
 from gnocchilite.model.errors import Unavailable
 from gnocchilite.model.filters import EVERYTHING, Filter
+from gnocchilite.model.resource_types import GENERIC, ResourceType
 from gnocchilite.model.text import shown
 from gnocchilite.model.time import HOUR_NS
 from gnocchilite.series.points import Ints
@@ -37,6 +40,7 @@ KEPT_PER_CREATOR, KEPT_IN_ALL = 1000, 100_000
 _GATHERED_PER_CREATOR, _GATHERED_IN_ALL = 500, 10_000
 _SAVE_INTERVAL_S, _SAVES_AT_ONCE = 2.0, 10
 _MAX_TEXT_LENGTH = 500
+NAMING_ATTRIBUTES = "display_name", "name"
 _LATE = "The measures are older than the metric's raw_timespan"
 _TOO_MANY = "Too many series at once to list each"
 
@@ -78,6 +82,31 @@ class Rejection(NamedTuple):
 
 _COLUMNS = [rejections.c[name] for name in Rejection._fields]
 _NEWEST_FIRST = rejections.c.seen_ns.desc(), rejections.c.id
+
+
+class Narrowing(NamedTuple):
+    """Each word must be in a row's texts, or in the id or name of its resource, in any letter case."""
+
+    equal: Mapping[str, object]  # by column
+    words: Sequence[str]
+    named: Filter  # the resources whose names the caller may see
+
+    def conditions(self) -> list[Condition]:
+        return [self._having(re.sub(r"[\\%_]", r"\\\g<0>", word)) for word in self.words]
+
+    def _having(self, word: str) -> Condition:
+        def in_any(*texts: ColumnElement[str]) -> Condition:
+            return or_(*(Lowered(text).like(Lowered(f"%{word}%"), escape="\\") for text in texts))
+
+        in_name = in_any(*(JsonText(resources.c.attributes, literal(name)) for name in NAMING_ATTRIBUTES))
+        in_name &= resource_condition(ResourceType(GENERIC), self.named)
+        in_resource = _has_metric(in_any(resources.c.original_resource_id) | in_name)
+        return in_any(rejections.c.series, rejections.c.creator, rejections.c.cause) | in_resource
+
+
+def _has_metric(matching: Condition) -> Condition:
+    joined = select(1).select_from(metrics.outerjoin(resources))
+    return joined.where(metrics.c.metric_key == rejections.c.metric_key, matching).exists()
 
 
 class _Gathered:
@@ -128,16 +157,23 @@ class Rejections:
                 for key, first_ns, last_ns, count in runs.tolist()
             )
 
-    def search(self, sender: str, readable: Filter, limit: int, **equal: object) -> list[Rejection]:
-        """What `sender` sent, and the late measures of `readable` metrics. `equal` narrows by columns."""
+    def search(
+        self,
+        sender: str,
+        readable: Filter,
+        limit: int,
+        offset: int = 0,
+        narrowing: Narrowing | None = None,
+    ) -> list[Rejection]:
+        """What `sender` sent, and the late measures of `readable` metrics."""
         self.save()
-        statement = select(*_COLUMNS).filter_by(**equal).where(rejections.c.seen_ns > _expiry_ns())
+        statement = select(*_COLUMNS).where(rejections.c.seen_ns > _expiry_ns())
+        if narrowing:
+            statement = statement.filter_by(**narrowing.equal).where(*narrowing.conditions())
         if readable != EVERYTHING:
-            key = rejections.c.metric_key
-            metric = select(1).select_from(metrics.outerjoin(resources)).where(metrics.c.metric_key == key)
-            is_own = key.is_(None) & (rejections.c.creator == sender)
-            statement = statement.where(is_own | metric.where(metric_condition(readable)).exists())
-        rows = self._database.fetch(statement.order_by(*_NEWEST_FIRST).limit(limit))
+            is_own = rejections.c.metric_key.is_(None) & (rejections.c.creator == sender)
+            statement = statement.where(is_own | _has_metric(metric_condition(readable)))
+        rows = self._database.fetch(statement.order_by(*_NEWEST_FIRST).limit(limit).offset(offset))
         return [Rejection(*row) for row in rows]
 
     def totals(self, kind: RejectionKind) -> dict[str, int]:

@@ -76,6 +76,7 @@ CASES = {
     "GET /metrics": Case(ADMIN),
     "GET /v1/query": Case(ADMIN),
     "DELETE /v1/query/{query_id}": Case(ADMIN),
+    "GET /v1/freshness": Case(READERS, query="metric_id=METRIC_ID"),
     "GET /v1/whoami": Case(LOGGED_IN),
     "GET /v1/token": Case(ADMIN | {"creator"}, shows="spare"),
     "POST /v1/token": Case(LOGGED_IN, {"name": "new", "scope": "read"}),

@@ -71,3 +71,15 @@ def test_old_rows_go_and_all_share_a_limit(indexer, monkeypatch):
     table = schema.rejections
     indexer.database.execute(table.update().where(table.c.series == "c").values(seen_ns=1))
     assert [row.series for row in indexer.rejections.search("root", EVERYTHING, 9)] == ["d", "b"]
+
+
+def test_words_narrow_the_list_and_an_offset_pages_it(indexer):
+    indexer.rejections.add(ADA, "refused", [(name, 1, 2, 1, "why") for name in ("a_b", "axb", "A_B%")])
+
+    def found(*words, offset=0):
+        narrowing = rejections.Narrowing({}, words, EVERYTHING)
+        return [row.series for row in indexer.rejections.search("root", EVERYTHING, 9, offset, narrowing)]
+
+    assert sorted(found("a_b", "ADA")) == ["A_B%", "a_b"]
+    assert (found("%"), found("a_b", "bob")) == (["A_B%"], [])
+    assert (len(found()), found(offset=1)) == (3, found()[1:])

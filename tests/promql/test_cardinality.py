@@ -81,3 +81,13 @@ def test_top_lists_tenants_and_names(api, tmp_path, capsys):
     )
     assert top("bob") == r"2 series Series Tenant 2 bob Series Tenant Name 1 bob '\x1b[2J' 1 bob up"
     assert top("eve") == "0 series"
+
+
+def test_one_tenant_is_counted_only_for_those_who_see_its_series(api):
+    def names(user, tenant):
+        listed = api.ok("GET", f"{TSDB}?tenant={tenant}", user=user)["data"]["seriesCountByMetricName"]
+        return {each["name"]: each["value"] for each in listed}
+
+    assert names("admin", "ada") == names("ada", "ada") == {"up": 3, "cpu.util": 1, "cpu_util": 2}
+    assert names("admin", "bob") == {"up": 1, "\x1b[2J": 1}
+    assert names("bob", "ada") == {}

@@ -18,6 +18,16 @@ def spelled(seconds, form="%Y-%m-%d %H:%M:%S"):
     return time.strftime(form, time.gmtime(seconds))
 
 
+def date_of(seconds):
+    return spelled(seconds, "%Y-%m-%d")
+
+
+def add_policy(service, name, timespans, **fields):
+    """`timespans` are by granularity, and both are in seconds."""
+    definition = [{"granularity": step, "timespan": kept} for step, kept in timespans.items()]
+    service.ok("POST", "/v1/archive_policy", {"name": name, "definition": definition, **fields})
+
+
 def post(service, metric_id, points, user="admin"):
     measures = [{"timestamp": at, "value": value} for at, value in points.items()]
     service.ok("POST", f"/v1/metric/{metric_id}/measures", measures, user)
@@ -66,10 +76,10 @@ def fill(service):
     }
     loose = service.ok("POST", "/v1/metric", {"name": "Outside.Temperature", "archive_policy_name": "low"})
     post(service, loose["id"], {NOW - 300: 4.5})
-    for name in (MARKUP, "Ärger"):
-        add_server(service, name)
+    add_server(service, "Ärger")
     add_server(service, "Web_1", "sam")
     ids = {
+        "markup": add_server(service, MARKUP),
         "web": add_server(service, "Web_1", **metrics),
         "long": add_server(service, LONG_NAME, cpu=metrics["cpu"]),
     }

@@ -1,8 +1,13 @@
 """Find things on the page, as its user would."""
 
 import csv
+from urllib.parse import parse_qsl, urlsplit
 
 PHONE = {"viewport": {"width": 320, "height": 640}, "has_touch": True, "is_mobile": True}
+
+
+def address(page):
+    return dict(parse_qsl(urlsplit(page.url).query))
 
 
 def cell(page, series, heading):

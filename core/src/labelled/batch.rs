@@ -5,7 +5,7 @@ use std::mem::take;
 use foldhash::HashMap;
 
 use super::index_page::Hours;
-use super::key::{Key, sack_of};
+use super::key::{Key, may_be_of_tenant, sack_of};
 use super::writers::{IndexWriter, RowWriter};
 use crate::error::{Error, Result};
 use crate::histogram::Histogram;
@@ -167,6 +167,10 @@ impl Arrivals {
             self.labels.push(Labels::checked(cursor.text()?).ok_or_else(malformed)?);
         }
         Ok(())
+    }
+
+    pub fn may_have_tenant(&self, tenant: &str) -> bool {
+        self.numbers.keys().any(|&key| may_be_of_tenant(key, tenant))
     }
 
     /// Takes out what a process with another number of sacks has put here, as a batch for each sack.

@@ -26,7 +26,7 @@ pub fn key_of(labels: Labels) -> Key {
     for (label, value) in labels.pairs() {
         match label {
             NAME => key |= *keys_of_name(value).start(),
-            TENANT => key |= Key::from(xxh3_64(value.as_bytes()) >> 48) << TENANT_SHIFT,
+            TENANT => key |= Key::from(tenant_hash(value)) << TENANT_SHIFT,
             _ if TARGET_LABELS.contains(&label) => target = xxh3_64_with_seed(value.as_bytes(), target),
             _ => {}
         }
@@ -34,6 +34,15 @@ pub fn key_of(labels: Labels) -> Key {
     let digest = Sha256::digest(labels.as_str());
     let own = digest[..TARGET_SHIFT as usize / 8].iter().fold(0, |bits, &byte| bits << 8 | Key::from(byte));
     key | Key::from(target >> 48) << TARGET_SHIFT | own
+}
+
+fn tenant_hash(tenant: &str) -> u16 {
+    (xxh3_64(tenant.as_bytes()) >> 48) as u16
+}
+
+/// A key has only a hash of its tenant, so this also holds for one other tenant in 65,536.
+pub fn may_be_of_tenant(key: Key, tenant: &str) -> bool {
+    (key >> TENANT_SHIFT) as u16 == tenant_hash(tenant)
 }
 
 pub fn keys_of_name(name: &str) -> RangeInclusive<Key> {

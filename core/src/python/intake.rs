@@ -241,6 +241,10 @@ impl PyArrivals {
         Ok(Self(py.detach(|| Arrivals::new(&batches))?))
     }
 
+    fn may_have_tenant(&self, tenant: &str) -> bool {
+        self.0.may_have_tenant(tenant)
+    }
+
     fn take_misrouted(&mut self, sack: usize, sacks: NonZeroUsize) -> Vec<BatchRow> {
         finished(self.0.take_misrouted(sack, sacks.get()))
     }

@@ -11,7 +11,7 @@ from gnocchilite.api.http.replies import send_json
 from gnocchilite.api.http.requests import bool_param
 from gnocchilite.heartbeat import ENVIRON_KEY, Heartbeat
 from gnocchilite.incoming.base import Backlog
-from gnocchilite.incoming.batch import count_waiting
+from gnocchilite.incoming.batch import Glimpse
 from gnocchilite.model.errors import Unavailable
 from gnocchilite.model.sacks import FORMAT, Member
 from gnocchilite.operations.health import backlog_age_s, workers_among
@@ -86,7 +86,7 @@ class Status:
         }
         storage = {"summary": summary}
         if with_details:
-            waiting = count_waiting(self._backends.incoming, backlog)
+            waiting = Glimpse(self._backends.incoming, backlog).measures_by_key
             if sum(waiting.values()) == summary["measures"]:  # all were seen, so none need count twice
                 summary["metrics"] = len(waiting)
             metrics = self._backends.indexer.metrics.by_keys(list(waiting))

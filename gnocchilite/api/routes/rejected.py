@@ -1,5 +1,8 @@
 """Recent measures that were late, skipped, refused or dropped."""
 
+import contextlib
+import re
+from collections.abc import Mapping
 from typing import Any, get_args
 from uuid import UUID
 
@@ -9,11 +12,17 @@ from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.paging import limit_param
 from gnocchilite.api.http.replies import send_json
 from gnocchilite.api.http.requests import single_param
-from gnocchilite.indexer.rejections import Rejection, RejectionKind
-from gnocchilite.model.errors import Invalid
-from gnocchilite.model.metrics import Metric, key_of
+from gnocchilite.indexer.rejections import NAMING_ATTRIBUTES, Narrowing, Rejection, RejectionKind
+from gnocchilite.model.access import Caller
+from gnocchilite.model.errors import Forbidden, Invalid
+from gnocchilite.model.metrics import Metric, key_of, tenant_of
+from gnocchilite.model.resource_types import GENERIC
+from gnocchilite.model.resources import Resource
 from gnocchilite.model.text import check_text, quoted, uuid_text
 from gnocchilite.model.time import format_timestamp
+
+_SEEING = "search resource"
+_MAX_WORDS = 20
 
 
 class Rejected:
@@ -23,14 +32,41 @@ class Rejected:
     def on_get(self, req: falcon.Request, resp: falcon.Response) -> None:
         caller, limit = req.context.caller, limit_param(req, req.context.options.max_limit)
         readable = self._access.metric_filter(caller, "get measures")
-        rows = self._indexer.rejections.search(caller.creator, readable, limit, **_narrowing(req))
+        named = self._access.resource_filter(caller, _SEEING, GENERIC)
+        narrowing = Narrowing(_equalities(req), _words(req), named)
+        rows = self._indexer.rejections.search(caller.creator, readable, limit, _offset(req), narrowing)
         metrics = self._indexer.metrics.by_keys(
             [row.metric_key for row in rows if row.metric_key is not None]
         )
-        send_json(resp, [_shape(row, metrics.get(row.metric_key or -1)) for row in rows])
+        ids = {metric.resource_id for metric in metrics.values() if metric.resource_id}
+        names = {id: self._name(caller, each) for id, each in self._indexer.resources.by_ids(ids).items()}
+        send_json(resp, [_shape(row, metrics.get(row.metric_key or -1), names) for row in rows])
+
+    def _name(self, caller: Caller, resource: Resource) -> str:
+        """Whoever may read a metric sees its resource's original id, but not always its attributes."""
+        with contextlib.suppress(Forbidden):
+            self._access.enforce_on_resource(caller, _SEEING, resource)
+            for attribute in NAMING_ATTRIBUTES:
+                if name := resource.attributes.get(attribute):
+                    return str(name)
+        return resource.original_resource_id
 
 
-def _narrowing(req: falcon.Request) -> dict[str, object]:
+def _offset(req: falcon.Request) -> int:
+    text = single_param(req, "offset") or "0"
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise Invalid(f"offset must be a whole number of up to 9 digits, not {quoted(text)}")
+    return int(text)
+
+
+def _words(req: falcon.Request) -> list[str]:
+    check_text("search", text := single_param(req, "search") or "")
+    if len(words := text.split()) > _MAX_WORDS:
+        raise Invalid(f"search may have up to {_MAX_WORDS} words")
+    return words
+
+
+def _equalities(req: falcon.Request) -> dict[str, object]:
     equal: dict[str, object] = {}
     if creator := single_param(req, "creator"):
         check_text("creator", creator)
@@ -46,14 +82,16 @@ def _narrowing(req: falcon.Request) -> dict[str, object]:
     return equal
 
 
-def _shape(row: Rejection, metric: Metric | None) -> dict[str, Any]:
+def _shape(row: Rejection, metric: Metric | None, resource_names: Mapping[str, str]) -> dict[str, Any]:
     times_ns = {"first": row.first_ns, "last": row.last_ns, "seen": row.seen_ns}
     return {
         "kind": row.kind,
         "series": row.series,
         "metric_id": metric and metric.id,
         "resource_id": metric and metric.resource_id,
+        "resource_name": metric and resource_names.get(metric.resource_id or ""),
         "creator": row.creator,
+        "tenant": tenant_of(row.creator),
         "count": row.measures,
         "cause": row.cause,
         **{

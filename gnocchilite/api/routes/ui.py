@@ -1,4 +1,4 @@
-"""A read-only page for browsers. Its files lie in api/ui, and it uses only the public API."""
+"""A page for browsers. Its files lie in api/ui, and it uses only the public API."""
 
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class StaticFiles:
 
     def on_get(self, req: falcon.Request, resp: falcon.Response) -> None:
         if req.env["PATH_INFO"].endswith("/"):  # its links are relative, so that any prefix works
-            resp.status, resp.location = falcon.HTTP_308, "../ui"
+            resp.status, resp.location = falcon.HTTP_308, f"../ui?{req.query_string}".removesuffix("?")
         else:
             _send(resp, _FOLDER / "index.html")
 

@@ -11,13 +11,13 @@ export function addressWith(changes) {
 }
 
 // The changes that put something else in the plot, and keep the search and the time range.
+// Another resource also keeps the metric, its method and its granularity, so that servers can be compared.
 export const showing = (subject) => ({
+  ...(subject.resource ? {} : { metric: "", method: "", granularity: "" }),
   resource: "",
-  metric: "",
   metric_id: "",
-  method: "",
-  granularity: "",
   query: "",
+  draw: "",
   tab: "",
   ...subject,
 });

@@ -1,8 +1,10 @@
 // Scales and ticks.
 
 import { spellTime } from "./words.js";
+import { DAY_MS, instantOf, wallOf } from "./zone.js";
 
-const DAY_MS = 86_400_000;
+const PREFIXES = ["", "k", "M", "G", "T", "P"];
+const BYTES = ["B", "By", "bytes"];
 const TIME_STEPS_MS = [1, 5, 15, 60, 300, 900, 1800, 3600, 10800, 21600, 43200].map((seconds) => seconds * 1000);
 const TIME_TICK_PX = 95;
 
@@ -23,22 +25,25 @@ export function valueBounds(least, most) {
   return [Math.max(least - room, least < 0 ? -Number.MAX_VALUE : 0), Math.min(most + room, Number.MAX_VALUE)];
 }
 
-// Each as [value, text], with the digits that tell neighbours apart.
-export function valueTicks([low, high]) {
+// Each as [value, text], with the digits that tell neighbours apart. Large values get a prefix of the SI.
+export function valueTicks([low, high], unit) {
   const least = high / 6 - low / 6;
   const step = [1, 2, 5, 10].map((each) => each * 10 ** Math.floor(Math.log10(least))).find((each) => each >= least);
   const size = Math.max(-low, high);
-  const notation = size >= 1e15 || size < 1e-4 ? "scientific" : size >= 1e5 ? "compact" : "standard";
+  const notation = size >= 1e18 || size < 1e-4 ? "scientific" : "standard";
+  const thousands = size >= 1e5 && notation === "standard" ? Math.floor(Math.log10(size) / 3) : 0;
+  const suffix = thousands ? ` ${PREFIXES[thousands]}${BYTES.includes(unit) ? "B" : ""}` : "";
   const maximumSignificantDigits = Math.min(Math.ceil(Math.log10(size / step)) + 2, 15);
-  return multiples(step, [low, high]).map((value) => [
-    value,
-    value.toLocaleString("en", { notation, maximumSignificantDigits }),
-  ]);
+  const spell = (value) => (value / 1000 ** thousands).toLocaleString("en", { notation, maximumSignificantDigits });
+  return multiples(step, [low, high]).map((value) => [value, value ? spell(value) + suffix : "0"]);
 }
 
-export function timeTicks([startMs, endMs], widthPx) {
-  const leastMs = (endMs - startMs) / Math.max(widthPx / TIME_TICK_PX, 1);
+// They lie on round times of the zone's clocks.
+export function timeTicks(range, widthPx) {
+  const leastMs = (range[1] - range[0]) / Math.max(widthPx / TIME_TICK_PX, 1);
   const stepMs = TIME_STEPS_MS.find((each) => each >= leastMs) ?? DAY_MS * Math.ceil(leastMs / DAY_MS);
-  const spell = (ms) => (ms % DAY_MS ? spellTime(ms).slice(11, stepMs < 60_000 ? 19 : 16) : spellTime(ms).slice(0, 10));
-  return multiples(stepMs, [startMs, endMs]).map((ms) => [ms, spell(ms)]);
+  const spell = (ms) => spellTime(ms).slice(...(wallOf(ms) % DAY_MS ? [11, stepMs < 60_000 ? 19 : 16] : [0, 10]));
+  // Zones differ by whole quarters of an hour, so finer ticks need no wall time, which may occur twice.
+  const times = stepMs <= 900_000 ? multiples(stepMs, range) : multiples(stepMs, range.map(wallOf)).map(instantOf);
+  return [...new Set(times)].map((ms) => [ms, spell(ms)]);
 }

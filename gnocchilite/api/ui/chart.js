@@ -1,11 +1,13 @@
-// Draw series as lines, and read a point of them by pointer, touch or keys.
+// Draw series as lines or as a heat map, and read a point of them by pointer, touch or keys.
 // A series has `name`, `unit`, `times` in order, `values`, and the places of its `least` and `most`.
 
 import { scale, timeTicks, valueBounds, valueTicks } from "./axes.js";
 import { byId, html, svg } from "./dom.js";
+import { cells, highestCount, rowBounds, rowTicks } from "./heat.js";
 import { colourOf } from "./legend.js";
 import { zoomBy, zoomTo } from "./range.js";
 import { spellTime, spellValue } from "./words.js";
+import { zoneName } from "./zone.js";
 
 const MARGIN = { top: 10, right: 12, bottom: 24 };
 const DIGIT_PX = 7;
@@ -67,14 +69,35 @@ function outline({ times, values }, x, y) {
   };
 }
 
-function draw() {
-  const { clientWidth: width, clientHeight: height } = chart;
-  if (!plot || !width) return;
+function lineAxis() {
   const extremes = plot.series
     .flatMap(({ values, least, most }) => [values[least], values[most]])
     .filter(Number.isFinite);
   const bounds = valueBounds(Math.min(...extremes), Math.max(...extremes));
-  const ticks = valueTicks(bounds);
+  return [bounds, valueTicks(bounds, plot.series[0].unit)];
+}
+
+function lines() {
+  const groups = plot.series.map((series, number) => {
+    const paths = Object.entries(outline(series, plot.x, plot.y)).map(([kind, d]) => svg("path", { class: kind, d }));
+    return svg("g", { class: colourOf(number) }, ...paths);
+  });
+  return groups.reverse();
+}
+
+const heightOf = (number, place) => plot.y(plot.isHeatMap ? number : plot.series[number].values[place]);
+
+// Until a point is read, the last one of the first line is shown, or of the fullest bucket.
+function pointedOrLast() {
+  if (plot.series[pointed?.number]) return pointed;
+  const lasts = plot.series.map(({ values }) => values.at(-1) || 0);
+  return { number: plot.isHeatMap ? lasts.indexOf(Math.max(...lasts)) : 0, ms: Infinity };
+}
+
+function draw() {
+  const { clientWidth: width, clientHeight: height } = chart;
+  if (!plot || !width) return;
+  const [bounds, ticks] = plot.isHeatMap ? [rowBounds(plot.series), rowTicks(plot.series, height)] : lineAxis();
   const [left, right] = [12 + DIGIT_PX * Math.max(...ticks.map(([, text]) => text.length)), width - MARGIN.right];
   const [x, y] = [scale(plot.range, [left, right]), scale(bounds, [height - MARGIN.bottom, MARGIN.top])];
   Object.assign(plot, { left, x, y, timeAt: scale([left, right], plot.range) });
@@ -86,24 +109,22 @@ function draw() {
   const timeAxis = timeTicks(plot.range, right - left)
     .filter(([ms, text]) => Math.min(x(ms), width - x(ms)) >= (DIGIT_PX * text.length) / 2)
     .map(([ms, text]) => svg("text", { class: "time", x: x(ms), y: height - 6, "text-anchor": "middle" }, text));
-  const lines = plot.series.map((series, number) => {
-    const paths = Object.entries(outline(series, x, y)).map(([kind, d]) => svg("path", { class: kind, d }));
-    return svg("g", { class: colourOf(number) }, ...paths);
-  });
-  chart.replaceChildren(...valueAxis, ...timeAxis, selection, ...lines.reverse(), cursor);
-  const { number, ms } = plot.series[pointed?.number] ? pointed : { number: 0, ms: Infinity };
+  const marks = plot.isHeatMap ? cells(plot.series, usualStepMs(plot.series[0].times), plot) : lines();
+  chart.replaceChildren(...valueAxis, ...timeAxis, selection, ...marks, cursor);
+  const { number, ms } = pointedOrLast();
   showPoint(number, placeOf(plot.series[number].times, ms));
 }
 
 function showPoint(number, wanted) {
   const { name, unit, times, values } = plot.series[number];
   const place = Math.min(Math.max(wanted, 0), times.length - 1);
-  cursor.setAttribute("class", `cursor ${colourOf(number)}`);
+  cursor.setAttribute("class", `cursor ${plot.isHeatMap ? "" : colourOf(number)}`);
   cursor.setAttribute("cx", Math.max(plot.x(times[place]), plot.left));
-  cursor.setAttribute("cy", Number.isFinite(values[place]) ? plot.y(values[place]) : -10);
-  const of = plot.series.length > 1 ? html("span", { class: "quiet" }, ` ${name}`) : "";
+  cursor.setAttribute("cy", Number.isFinite(values[place]) ? heightOf(number, place) : -10);
+  const of =
+    plot.series.length > 1 ? html("span", { class: "quiet" }, ` ${plot.isHeatMap ? "in the bucket " : ""}${name}`) : "";
   byId("reading").replaceChildren(
-    `${spellTime(times[place])} UTC: `,
+    `${spellTime(times[place])} ${zoneName()}: `,
     html("b", {}, spellValue(values[place], unit)),
     of,
   );
@@ -112,11 +133,11 @@ function showPoint(number, wanted) {
 
 function pointNear(px, py) {
   let best = { away: Infinity };
-  plot.series.forEach(({ times, values }, number) => {
+  plot.series.forEach(({ times }, number) => {
     const [from, until] = [-REACH_PX, REACH_PX].map((reach) => placeOf(times, plot.timeAt(px + reach)));
     for (let place = Math.max(from - 1, 0); place <= Math.min(until, times.length - 1); place++) {
       const across = Math.abs(plot.x(times[place]) - px);
-      const away = Math.hypot(across, plot.y(values[place]) - py) + 1000 * Math.max(across - REACH_PX, 0);
+      const away = Math.hypot(across, heightOf(number, place) - py) + 1000 * Math.max(across - REACH_PX, 0);
       if (away < best.away) best = { away, number, place };
     }
   });
@@ -142,7 +163,7 @@ function onPointer(event) {
 }
 
 function onKey(event) {
-  const { number, ms } = plot.series[pointed?.number] ? pointed : { number: 0, ms: Infinity };
+  const { number, ms } = pointedOrLast();
   const { times, most } = plot.series[number];
   const [place, leap] = [Math.min(placeOf(times, ms), times.length - 1), Math.ceil(times.length / 20)];
   const along = {
@@ -155,16 +176,18 @@ function onKey(event) {
     m: most,
     M: most,
   }[event.key];
-  const across = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+  const across = { ArrowUp: -1, ArrowDown: 1 }[event.key] * (plot.isHeatMap ? -1 : 1) || 0;
   if (event.altKey || event.ctrlKey || event.metaKey || (along === undefined && !across)) return;
   event.preventDefault();
-  const next = (number + (across ?? 0) + plot.series.length) % plot.series.length;
+  const next = (number + across + plot.series.length) % plot.series.length;
   pointed = showPoint(next, along ?? placeOf(plot.series[next].times, ms));
 }
 
 // With `isUpdate`, the point that is being read stays.
-export function showChart(series, range, isUpdate) {
-  plot = { series, range };
+export function showChart({ series, range, isHeatMap }, isUpdate) {
+  plot = { series, range, isHeatMap };
+  byId("shades").hidden = !isHeatMap;
+  if (isHeatMap) byId("deepest").textContent = Number(highestCount(series).toPrecision(3));
   if (!isUpdate) pointed = null;
   draw();
 }

@@ -14,6 +14,8 @@ export const svg = (tag, attributes, ...children) =>
 
 export const notice = (text) => html("p", { class: "notice" }, text);
 export const quiet = (text) => html("span", { class: "quiet" }, text);
+export const tile = (label, value, isBad) =>
+  html("div", {}, html("dt", {}, label), html("dd", { class: isBad ? "bad" : "" }, value));
 
 // Each cell knows its heading, which a narrow screen shows beside it.
 export function table(headings, rows) {

@@ -2,6 +2,7 @@
 
 import { html, quiet, table } from "./dom.js";
 import { counted, spellTime, spellValue } from "./words.js";
+import { isoTime } from "./zone.js";
 
 const COLOURS = 8;
 const FORMULA = /^\s*[=+\-@]/;
@@ -23,17 +24,23 @@ export function withExtremes(series) {
   return { ...series, least, most, notFinite };
 }
 
-function row({ name, unit, times, values, least, most, notFinite }, number) {
+function row({ name, unit, times, values, least, most, notFinite }, colour) {
   const point = (place) =>
     place < 0
       ? "none"
       : html("span", { class: "point" }, spellValue(values[place], unit), " ", quiet(spellTime(times[place])));
   const size = `${counted(times.length, "point")}${notFinite ? `, ${notFinite} not finite and not drawn` : ""}`;
-  const title = html("span", { class: `series ${colourOf(number)}` }, html("span", {}, name), " ", quiet(size));
+  const title = html("span", { class: `series ${colour}` }, html("span", {}, name), " ", quiet(size));
   return [title, point(least), point(most), point(times.length - 1)];
 }
 
-export const legend = (series) => table(["Series", "Minimum", "Maximum", "Last"], series.map(row));
+// A heat map's buckets are listed as they are drawn, the highest first. Those that are always empty are left out.
+export function legend(series, isHeatMap) {
+  const rows = isHeatMap
+    ? series.flatMap((each) => (each.values[each.most] > 0 ? [row(each, "")] : [])).reverse()
+    : series.map((each, number) => row(each, colourOf(number)));
+  return table([isHeatMap ? "Bucket" : "Series", "Minimum", "Maximum", "Last"], rows);
+}
 
 // After an apostrophe, a spreadsheet takes nothing for a formula.
 const cell = (text) => `"${FORMULA.test(text) ? "'" : ""}${text.replaceAll('"', '""')}"`;
@@ -41,7 +48,7 @@ const cell = (text) => `"${FORMULA.test(text) ? "'" : ""}${text.replaceAll('"', 
 export function downloadCsv(series) {
   const lines = series.map(({ name, unit, times, values }) => {
     const start = `${cell(name)},${cell(unit ?? "")}`;
-    return times.map((ms, place) => `${start},${new Date(ms).toISOString()},${values[place]}\r\n`).join("");
+    return times.map((ms, place) => `${start},${isoTime(ms)},${values[place]}\r\n`).join("");
   });
   const href = URL.createObjectURL(new Blob(["series,unit,timestamp,value\r\n", ...lines], { type: "text/csv" }));
   html("a", { href, download: "measures.csv" }).click();

@@ -1,71 +1,29 @@
-// Plot what the address names: a query, a resource's metric, or a metric on its own.
+// Open what the address names: a query, a resource's metric, or a metric on its own.
 
 import { follow, go, view } from "./address.js";
-import { showChart, startChart } from "./chart.js";
-import { byId, html, notice, offer } from "./dom.js";
+import { byId, html, offer } from "./dom.js";
 import { startEditor } from "./editor.js";
-import { downloadCsv, legend, withExtremes } from "./legend.js";
-import { archivesOf, findSubject, readMetric } from "./metric.js";
+import { describeNames, renderDescriptions } from "./metadata.js";
+import { archivesOf, findSubject } from "./metric.js";
 import { Panel } from "./panel.js";
-import { runQuery } from "./promql.js";
-import { notePlotted, rangeOf, refreshMsOf, startRange } from "./range.js";
-import { aboutResource, counted, nameOf, spellSpan, spellTime } from "./words.js";
+import { clearPlot, showPlot, startPlot } from "./plot.js";
+import { startRange } from "./range.js";
+import { aboutResource, nameOf, spellSpan } from "./words.js";
 
-const MAX_DRAWN = 100;
 const SUBJECT_REFRESH_MS = 5000;
+const DESCRIPTION_REFRESH_MS = 60_000;
+const SUBJECT_PARTS = ["query", "resource", "metric", "metric_id"];
+const PLOT_PARTS = ["method", "granularity", "start", "end", "timezone", "draw"];
 
-const [subjectPanel, plotPanel] = [new Panel(byId("subject")), new Panel(byId("remarks"))];
+const panel = new Panel(byId("subject"));
+let opened; // the address's subject
 let openMetric = null; // the one that the controls describe
-let everySeries = [];
 
-function showMetricControls(isShown) {
-  for (const label of document.querySelectorAll(".of-metric")) label.hidden = !isShown;
-}
-
-function hideFigure() {
-  byId("figure").hidden = true;
-}
-
-function clearPlot(text) {
-  plotPanel.clear(text && notice(text));
-  hideFigure();
-}
-
-function renderPlot({ series, range, remarks = [], warnings = [] }, isUpdate) {
-  const cautions = [...warnings];
-  if (series.length > MAX_DRAWN) {
-    cautions.push(
-      `Only ${MAX_DRAWN} of ${counted(series.length, "series", "series")} are shown. The CSV has all of them.`,
-    );
-  }
-  const shown = cautions.map((text) => html("p", { class: "warning", role: "status" }, text));
-  everySeries = series;
-  byId("figure").hidden = !series.length;
-  if (!series.length) return [...shown, notice("There are no measures in this time range.")];
-  const drawn = series.slice(0, MAX_DRAWN).map(withExtremes);
-  notePlotted(range);
-  showChart(drawn, range, isUpdate);
-  byId("legend").replaceChildren(legend(drawn));
-  const [from, to] = range.map((ms) => spellTime(Math.floor(ms / 1000) * 1000));
-  return [...shown, html("p", { class: "quiet" }, `${from} to ${to} UTC. ${remarks.join(" ")}`)];
-}
+const subjectOf = (current) => JSON.stringify(SUBJECT_PARTS.map((part) => current[part] || ""));
+const granularitiesOf = (metric) => archivesOf(metric).map(({ stepMs }) => [`${stepMs / 1000}`, spellSpan(stepMs)]);
 
 function plot() {
-  const [current, metric] = [view(), openMetric];
-  if (!current.query && !metric) return;
-  let [everyMs, renders] = [Infinity, 0];
-  try {
-    everyMs = refreshMsOf(current);
-  } catch {
-    // `load` meets the same error, and the panel shows it.
-  }
-  plotPanel.show({
-    load: async () =>
-      current.query ? runQuery(current.query, rangeOf(current)) : readMetric(metric, current, rangeOf(current)),
-    render: (data) => renderPlot(data, renders++ > 0),
-    onError: hideFigure,
-    everyMs,
-  });
+  if (view().query || openMetric) showPlot(openMetric);
 }
 
 function offerArchives() {
@@ -73,8 +31,20 @@ function offerArchives() {
   const { method = "", granularity = "" } = view();
   const methods = openMetric.archive_policy.aggregation_methods.toSorted().map((name) => [name, name]);
   offer(byId("method"), [["", "Automatic"], ...methods], method);
-  const steps = archivesOf(openMetric).map(({ stepMs }) => [`${stepMs / 1000}`, spellSpan(stepMs)]);
-  offer(byId("granularity"), [["", "Automatic"], ...steps], granularity);
+  offer(byId("granularity"), [["", "Automatic"], ...granularitiesOf(openMetric)], granularity);
+}
+
+// The address gets the name of the metric that is shown, or a link would show another once one sorts before it.
+// With `isCarried`, the method and granularity were chosen for another metric, and stay only if this one has them.
+function settleAddress({ resource, metric }, isCarried) {
+  const current = view();
+  const changes = resource && metric.name !== current.metric ? { metric: metric.name } : {};
+  if (isCarried && !metric.archive_policy.aggregation_methods.includes(current.method)) changes.method = "";
+  if (isCarried && !granularitiesOf(metric).some(([seconds]) => seconds === current.granularity))
+    changes.granularity = "";
+  if (!Object.keys(changes).length) return;
+  opened = subjectOf({ ...current, ...changes });
+  go(changes, { replace: true });
 }
 
 function renderSubject({ resource, metric }) {
@@ -104,37 +74,48 @@ function forgetSubject() {
   clearPlot();
 }
 
-function open(current) {
+function openSubject(isCarried) {
+  panel.show({
+    load: () => findSubject(view(), isCarried),
+    render(subject) {
+      if (subject.metric) settleAddress(subject, isCarried);
+      isCarried = false;
+      return renderSubject(subject);
+    },
+    onError: forgetSubject,
+    everyMs: SUBJECT_REFRESH_MS,
+  });
+}
+
+function open({ query, resource, metric_id: metricId }, isCarried) {
   openMetric = null;
   clearPlot();
-  showMetricControls(!current.query);
-  document.title = current.query ? `${current.query} · gnocchilite` : "gnocchilite";
-  if (!current.query && (current.resource || current.metric_id)) {
-    const task = { load: () => findSubject(current), render: renderSubject, onError: forgetSubject };
-    return subjectPanel.show({ ...task, everyMs: SUBJECT_REFRESH_MS });
-  }
-  subjectPanel.clear();
-  byId("controls").hidden = !current.query;
-  if (current.query) plot();
-  else clearPlot("Choose a resource or a series, or type a query.");
+  for (const label of document.querySelectorAll(".of-metric")) label.hidden = Boolean(query);
+  document.title = query ? `${query} · gnocchilite` : "gnocchilite";
+  if (!query && (resource || metricId)) return openSubject(isCarried);
+  panel.clear();
+  byId("controls").hidden = !query;
+  if (!query) return clearPlot("Choose a resource or a series, or type a query.");
+  // The plot says what is wrong with the query or the server.
+  const load = () => describeNames(query).catch(() => []);
+  panel.show({ load, render: renderDescriptions, everyMs: DESCRIPTION_REFRESH_MS });
+  plot();
 }
 
 export function startViewer() {
   startEditor(plot);
   startRange();
-  startChart();
-  byId("metric").addEventListener("change", ({ target }) => go({ metric: target.value, method: "", granularity: "" }));
-  for (const part of ["method", "granularity"])
+  startPlot();
+  for (const part of ["metric", "method", "granularity"]) {
     byId(part).addEventListener("change", ({ target }) => go({ [part]: target.value }));
-  byId("download").addEventListener("click", () => downloadCsv(everySeries));
-  const subjectOf = ({ query, resource, metric, metric_id: id }) => JSON.stringify([query, resource, metric, id]);
-  let opened;
-  follow(["query", "resource", "metric", "metric_id", "method", "granularity", "start", "end"], (current) => {
+  }
+  follow([...SUBJECT_PARTS, ...PLOT_PARTS], (current) => {
     if (subjectOf(current) === opened) {
       offerArchives();
       return plot();
     }
+    const isCarried = opened !== undefined; // A link is taken at its word.
     opened = subjectOf(current);
-    open(current);
+    open(current, isCarried);
   });
 }

@@ -1,4 +1,6 @@
-// Numbers, times and series, as the page spells them. Times are milliseconds, and are shown in UTC.
+// Numbers, times and series, as the page spells them. Times are milliseconds, and are shown in the chosen zone.
+
+import { wallOf } from "./zone.js";
 
 const SPANS_MS = [
   ["day", 86_400_000],
@@ -9,13 +11,15 @@ const SPANS_MS = [
 const PLAIN_NAME = /^[a-zA-Z_][\w]*$/;
 const PLAIN_METRIC_NAME = /^[a-zA-Z_:][\w:]*$/;
 
-export const counted = (count, noun, plural = `${noun}s`) =>
-  `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
+export const numberOf = (text) => Number(text.replace("Inf", "Infinity")); // as Prometheus spells one
+export const grouped = (count) => count.toLocaleString("en");
+export const counted = (count, noun, plural = `${noun}s`) => `${grouped(count)} ${count === 1 ? noun : plural}`;
 export const spellTime = (ms) =>
-  new Date(ms)
+  new Date(wallOf(ms))
     .toISOString()
     .replace("T", " ")
     .replace(/(\.000)?Z/, "");
+export const spellSecond = (ms) => spellTime(ms).slice(0, 19);
 
 // Every digit: this is the shortest text that reads back as the same number.
 export const spellValue = (value, unit) => (unit ? `${value} ${unit}` : `${value}`);
@@ -23,6 +27,11 @@ export const spellValue = (value, unit) => (unit ? `${value} ${unit}` : `${value
 export function spellSpan(ms) {
   const [unit, unitMs] = SPANS_MS.find(([, each]) => ms % each === 0) ?? ["millisecond", 1];
   return counted(ms / unitMs, unit);
+}
+
+export function spellRoughSpan(ms) {
+  const [, unitMs] = SPANS_MS.find(([, each]) => ms >= 2 * each) ?? ["", 1];
+  return spellSpan(Math.max(Math.round(ms / unitMs), 1) * unitMs);
 }
 
 export const spellLabel = (name) => (PLAIN_NAME.test(name) ? name : JSON.stringify(name));

@@ -10,10 +10,14 @@ from gnocchilite.indexer.sql.conditions import Condition
 from gnocchilite.indexer.sql.database import Database
 from gnocchilite.indexer.sql.fields import metric_condition
 from gnocchilite.indexer.sql.schema import metrics, resources
-from gnocchilite.model.filters import Filter
+from gnocchilite.model.filters import Compare, Filter, Or
 from gnocchilite.model.metrics import tenant_of
 
 _COUNT = func.count()
+
+
+def of_tenant(tenant: str) -> Filter:
+    return Or(tuple(Compare("=", field, tenant) for field in ("creator", "created_by_project_id")))
 
 
 class Breakdown:

@@ -13,9 +13,13 @@ from gnocchilite._core import LabelSets
 from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import RemoteWriteOptions
 from gnocchilite.config.query import QueryOptions
-from gnocchilite.indexer.metrics.breakdown import Breakdown
+from gnocchilite.indexer.metrics.breakdown import Breakdown, of_tenant
 from gnocchilite.model.access import AccessRules, Caller
 from gnocchilite.model.errors import Invalid, TooLarge
+from gnocchilite.model.filters import And
+from gnocchilite.model.labelled import TENANT
+from gnocchilite.model.matchers import Matcher
+from gnocchilite.model.text import check_text
 from gnocchilite.query.limits import ExecutionFailed, QueryBudget
 from gnocchilite.query.promql.cardinality import DEFAULT_LIMIT, MAX_LIMIT, cardinality
 from gnocchilite.query.promql.deletion import Deletion
@@ -125,8 +129,13 @@ class Service:
 
     def cardinality(self) -> dict[str, Any]:
         labelled, limit = self.source().labelled, self._parameters.list_length(DEFAULT_LIMIT, MAX_LIMIT)
-        metrics = Breakdown(self._backends.indexer.database, self._viewer.metrics)
-        data, self.warnings = cardinality(labelled.reading, labelled.stored_matchers(()), metrics, limit)
+        matchers, readable = labelled.stored_matchers(()), self._viewer.metrics
+        if tenant := self._parameters.text("tenant"):
+            check_text("tenant", tenant)
+            matchers.append(Matcher(TENANT, "=", tenant))
+            readable = And((readable, of_tenant(tenant)))
+        metrics = Breakdown(self._backends.indexer.database, readable)
+        data, self.warnings = cardinality(labelled.reading, matchers, metrics, limit)
         return data
 
     def targets(self) -> dict[str, Any]:

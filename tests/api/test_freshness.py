@@ -1,0 +1,52 @@
+"""What a caller is told of their waiting measures."""
+
+import time
+
+import pytest
+
+from gnocchilite.incoming import batch
+from gnocchilite.query import freshness
+from tests.ingest.support import T0, measures, write_request
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(freshness, "_USUAL_WAIT_NS", -(10**9))
+
+
+def new_metric(api, user):
+    return api.ok("POST", "/v1/metric", {"archive_policy_name": "low"}, user)["id"]
+
+
+def waiting(api, *users):
+    return [api.ok("GET", "/v1/freshness", user=user)["waiting"] for user in users]
+
+
+def test_each_hears_only_of_their_own(api, impatient):
+    busy, idle = new_metric(api, "ada"), new_metric(api, "ada")
+    api.ok("POST", f"/v1/metric/{busy}/measures", measures(1), "ada")
+    api.ok("POST", "/prometheus/api/v1/write", write_request(({"__name__": "up"}, [(T0 * 1000, 1)])), "bob")
+    assert waiting(api, "ada", "bob", "eve", "admin") == [True, True, False, True]
+    for metric, is_waiting in ((busy, True), (idle, False)):
+        assert api.ok("GET", f"/v1/freshness?metric_id={metric}") == {
+            "waiting": is_waiting,
+            "stored_at": None,
+        }
+    began = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime())
+    api.drain()
+    assert waiting(api, "ada", "bob", "admin") == [False] * 3
+    assert api.ok("GET", f"/v1/freshness?metric_id={busy}")["stored_at"] >= began
+
+
+def test_a_short_wait_is_none(api, monkeypatch):
+    monkeypatch.setattr(freshness, "_USUAL_WAIT_NS", 3600 * 10**9)
+    api.ok("POST", f"/v1/metric/{new_metric(api, 'ada')}/measures", measures(1), "ada")
+    assert waiting(api, "ada") == [False]
+
+
+def test_a_backlog_that_is_too_long_to_look_through_gives_no_all_clear(api, impatient, monkeypatch):
+    monkeypatch.setattr(batch, "_COUNTED_BATCHES", 0)
+    metric = new_metric(api, "ada")
+    for value in range(3):
+        api.ok("POST", f"/v1/metric/{metric}/measures", measures(value), "ada")
+    assert waiting(api, "ada", "eve") == [True, None]

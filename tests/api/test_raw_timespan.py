@@ -66,7 +66,7 @@ def test_a_definition_of_a_millisecond_is_a_view_of_the_measures(api):
     assert api.ok("PATCH", path, {"definition": [hours]})["raw_timespan"] == "2 days, 0:00:00"
 
 
-@pytest.mark.parametrize("newest", [START, int(time.time())])
+@pytest.mark.parametrize("newest", [START, int(time.time())], ids=["long ago", "now"])
 def test_an_old_measure_is_counted_or_refused_and_the_rest_is_stored(api, newest):
     path, other = new_metric(api, "medium", [newest]), new_metric(api, "medium", [newest - 90 * DAY])
     api.ok("POST", f"{path}/measures", measures(newest - 1, newest - 34 * DAY))

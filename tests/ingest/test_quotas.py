@@ -53,7 +53,7 @@ def count(api, user="ada", what="metric"):
         ("POST", "/v1/resource/generic/web/metric", {"d": LOW}),
         ("POST", CREATING, {"web": {"a": measures(1), "d": measures(1)}}),
         ("POST", "/v1/influxdb/write?db=generic", b"d,host=other v=1"),
-        ("POST", WRITE, series("d")),
+        pytest.param("POST", WRITE, series("d"), id="remote write"),
     ],
 )
 def test_no_route_makes_anything_over_the_quota(api, method, path, body):

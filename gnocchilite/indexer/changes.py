@@ -58,6 +58,7 @@ class Changes(msgspec.Struct, omit_defaults=True):
     counts: dict[str, int] = {}  # by creator: metrics made, less those deleted
     resource_counts: dict[str, int] = {}  # likewise
     admitted: list[tuple[str, bytes]] = []  # a tenant, and labelled series that have taken room in its quota
+    ended: list[tuple[int, int, int]] = []  # each released claim's key, its holder, and when that ended
     topics: set[str] = set()  # which of the small tables changed
 
     def made_keys(self) -> list[int]:
@@ -83,6 +84,7 @@ class Changes(msgspec.Struct, omit_defaults=True):
         self.keys |= later.keys
         self.resource_ids |= later.resource_ids
         self.made += later.made
+        self.ended += later.ended
         self.topics |= later.topics
         _count(self.counts, later.counts)
         _count(self.resource_counts, later.resource_counts)
@@ -90,7 +92,8 @@ class Changes(msgspec.Struct, omit_defaults=True):
         del self.admitted[:-_MAX_ADMISSIONS]
 
     def _is_too_much(self) -> bool:
-        return self.everything or len(self.keys) + len(self.resource_ids) + len(self.made) > _MAX_NAMED
+        named = len(self.keys) + len(self.resource_ids) + len(self.made) + len(self.ended)
+        return self.everything or named > _MAX_NAMED
 
 
 def _count(counts: dict[str, int], more: Mapping[str, int], sign: int = 1) -> None:

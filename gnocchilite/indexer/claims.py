@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from gnocchilite.indexer.sql.database import Database
+from gnocchilite.indexer.changes import NotingDatabase, noted
 from gnocchilite.indexer.sql.dialects import among, upsert
 from gnocchilite.indexer.sql.schema import claims
 from gnocchilite.model.time import DAY_NS, SECOND_NS
@@ -21,8 +21,15 @@ class Holder(NamedTuple):
     has_taken_over: bool
 
 
+class Ending(NamedTuple):
+    """A holder has sent a staleness marker for this time."""
+
+    origin: int
+    time_ns: int
+
+
 class Claims:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: NotingDatabase) -> None:
         self._database = database
 
     def claim(self, origins: Mapping[int, set[int]]) -> dict[int, Holder]:
@@ -58,3 +65,17 @@ class Claims:
         if len(found) == len(origins) and not rows(found):
             return {key: Holder(origin, False) for key, origin in found.items()}
         return self._database.transact(claim)
+
+    def release(self, endings: Mapping[int, Ending]) -> None:
+        """By key. Each claim lapses at once, unless another has it by now, and the change feed says so."""
+        stored = select(claims).where(among(claims.c.series_key, list(endings))).order_by(claims.c.series_key)
+        # Twice as long ago as is needed, so that it has lapsed by every host's clock.
+        lapsed = claims.update().values(renewed_ns=time.time_ns() - 2 * LAPSES_AFTER_S * SECOND_NS)
+
+        def release(connection: Connection) -> None:
+            held = connection.execute(stored.with_for_update()).all()
+            keys = [key for key, origin, _ in held if origin == endings[key].origin]
+            connection.execute(lapsed.where(among(claims.c.series_key, keys)))
+            noted(connection).ended += [(key, *endings[key]) for key in keys]
+
+        self._database.transact(release)

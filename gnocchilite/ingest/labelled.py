@@ -2,8 +2,6 @@
 
 import contextlib
 import secrets
-import time
-from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -16,9 +14,10 @@ from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import RemoteWriteOptions, WriteOptions
 from gnocchilite.incoming.base import Batch
 from gnocchilite.incoming.batch import with_tokens
-from gnocchilite.indexer.claims import LAPSES_AFTER_S, RENEWED_EVERY_S
+from gnocchilite.indexer.claims import LAPSES_AFTER_S
 from gnocchilite.ingest.decode.columns import END_NS, Refusal
 from gnocchilite.ingest.drops import DropRule, DropRules
+from gnocchilite.ingest.merging import Merging, current_tick
 from gnocchilite.ingest.quotas import Allotment, Quotas
 from gnocchilite.ingest.sink import Sink
 from gnocchilite.model.access import AccessRules, Caller, creator_fields
@@ -33,7 +32,7 @@ _LISTED_SERIES = 500  # a reply counts all that was refused, and names this many
 _OUTSIDE = Invalid("Timestamp must be after Epoch (1970) and before the year 2200: check its unit")
 _MERGED = Invalid(
     "Without the label that a drop rule takes, it would be merged with another series, which keeps that "
-    f"place until it has been silent for up to {LAPSES_AFTER_S // 60} minutes"
+    f"place until it sends a staleness marker, or has been silent for up to {LAPSES_AFTER_S // 60} minutes"
 )
 
 
@@ -57,6 +56,7 @@ class LabelledWriter:
         self._backends, self._access, self._sink, self._quotas = backends, access, sink, quotas
         self._options = backends.config.get(RemoteWriteOptions)
         self._announced = _core.Announced(backends.config.get(WriteOptions).write_cache_size * memory.MIB)
+        self._merging = Merging(backends.indexer, self._announced.clear)
         self._terms: _Terms | None = None
         self._has_recorded_policy, self._restarts = False, 0
         self._authorise = lru_cache(_KNOWN_CALLERS)(self._enforce)
@@ -79,10 +79,12 @@ class LabelledWriter:
         self, announced: _core.Announced, caller: Caller, decoded: _core.Decoded, *, is_repeat: bool = False
     ) -> list[Refusal]:
         terms = self._current_terms()
-        tick = int(time.monotonic()) // RENEWED_EVERY_S
-        write = announced.resolve(decoded, terms.sender(caller), tick)
+        sender = terms.sender(caller)
+        write = announced.resolve(decoded, sender, current_tick())
         from_ns = self._takes_from(write, len(decoded), terms.retention)
-        errors = self._merging(caller, decoded, write) if terms.drop_rules else {}
+        errors: dict[int, Error] = {}
+        if any(rule.labels for rule in terms.drop_rules):
+            errors = dict.fromkeys(self._merging.refused(caller, decoded, sender, write), _MERGED)
         if terms.quotas.bounds_any:
             errors |= self._over_quota(write, terms.quotas, from_ns, list(errors))
         if errors:
@@ -170,21 +172,6 @@ class LabelledWriter:
         from_ns = np.zeros(run_count, np.int64)
         from_ns[runs] = archive.labelled.reading().takes_from(keys, write.earliest_ns)
         return from_ns
-
-    def _merging(self, caller: Caller, decoded: _core.Decoded, write: _core.Resolved) -> dict[int, Error]:
-        """The runs that a dropped label has made the same as another series."""
-        if not (shortened := write.shortened()):
-            return {}
-        indexer, origins = self._backends.indexer, defaultdict[int, set[int]](set)
-        for _, key, origin in shortened:
-            origins[key].add(origin)
-        holders = indexer.claims.claim(origins)
-        successors = {key: run for run, key, origin in shortened if holders[key] == (origin, True)}
-        cause = "Without the label that a drop rule takes, it continues a series that another has written"
-        indexer.rejections.add(
-            caller, "skipped", [(decoded.text(run), None, None, 0, cause) for run in successors.values()]
-        )
-        return {run: _MERGED for run, key, origin in shortened if holders[key].origin != origin}
 
     def _over_quota(
         self, write: _core.Resolved, quotas: Allotment, from_ns: Ints | None, refused: list[int]

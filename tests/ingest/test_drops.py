@@ -8,7 +8,7 @@ from gnocchilite.cli import main
 from gnocchilite.indexer import claims
 from gnocchilite.ingest.quotas import Quotas
 from tests.harness import Api, local_options, write_config
-from tests.promql.support import API, PROTOBUF, named, post, write_request
+from tests.promql.support import API, PROTOBUF, STALE, named, post, write_request
 
 NOW = int(time.time())
 
@@ -28,6 +28,13 @@ def drop(tmp_path, capsys):
 def send(api, value, *labels, user="ada"):
     body = write_request([(each, [(NOW - 100 + value, value)]) for each in labels])
     return api.call("POST", f"{API}/write", body, user, PROTOBUF)
+
+
+def scrape(api, second, *live, ended=()):
+    """The status. A series' value is its build."""
+    series = [(named("m", build=str(build)), [(NOW - 100 + second, build)]) for build in live]
+    series += [(named("m", build=str(build)), [(NOW - 100 + second, STALE)]) for build in ended]
+    return api.call("POST", f"{API}/write", write_request(series), "ada", PROTOBUF).status_code
 
 
 def stored(api, user="ada"):
@@ -94,6 +101,28 @@ def test_series_that_would_merge_are_refused_in_every_process_until_the_first_ha
         assert send(api, 5, second).status_code == 204
     assert rejected(api, "skipped") == [('m{pod="b"}', 0)]
     assert stored(api) == {"m": [1, 4, 5]}
+
+
+def test_a_series_follows_at_once_one_that_a_marker_has_ended(api, drop):
+    drop("builds", "m", "--label", "build")
+    assert [scrape(api, 1, 7), scrape(api, 2, 8, ended=[7]), scrape(api, 3, 8)] == [204] * 3
+    # An agent's shards send apart, and a release may be rolled back.
+    assert [scrape(api, 4, ended=[8]), scrape(api, 4, 7), scrape(api, 5, 7)] == [204] * 3
+    assert [scrape(api, 6, 9), scrape(api, 6, ended=[7]), scrape(api, 7, 9)] == [400, 204, 204]
+    assert stored(api) == {"m": [7, 8, 8, 7, 7, 9]}
+    assert sorted(rejected(api, "skipped")) == [(f'm{{build="{build}"}}', 0) for build in (7, 8, 9)]
+
+
+def test_a_marker_lets_no_two_series_write_in_the_same_time(api, drop, tmp_path):
+    drop("builds", "m", "--label", "build")
+    with closing(Api(tmp_path)) as other:
+        assert [scrape(api, 1, 7), scrape(other, 2, 7)] == [204, 204]
+        assert [scrape(api, 3, ended=[8]), scrape(api, 3, 8)] == [400, 400]  # only the holder's marker counts
+        # After a failed scrape the holder goes on, though `other` knows it already.
+        assert [scrape(api, 4, ended=[7]), scrape(other, 5, 7), scrape(api, 5, 8)] == [204, 204, 400]
+        assert [scrape(api, 8, ended=[7]), scrape(api, 7, 8), scrape(api, 9, 8)] == [204, 400, 204]
+        assert [scrape(other, 10, 7), scrape(other, 6, 7), scrape(other, 11, 8)] == [400, 204, 204]
+    assert stored(api) == {"m": [7, 7, 7, 7, 8, 8]}
 
 
 def test_a_series_that_loses_a_label_goes_on_over_its_quota(api, drop):

@@ -219,7 +219,7 @@ detached = Table(
     Column("project_id", Exact(255)),
 )
 
-# The one series of an agent that each metric takes its measures from: see metrics/feeders.py.
+# Which series has a key that a dropped label makes several want: see claims.py.
 claims = Table(
     "claims",
     metadata,
@@ -228,6 +228,7 @@ claims = Table(
     Column("renewed_ns", BigInteger, nullable=False, index=True),
 )
 
+# The one series of an agent that each metric takes its measures from: see metrics/feeders.py.
 feeders = Table(
     "feeders",
     metadata,

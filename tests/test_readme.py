@@ -35,7 +35,7 @@ def test_every_link_in_the_manual_leads_somewhere():
 
 
 def test_the_index_leads_to_every_page():
-    indexes = [ROOT / "docs/README.md", *ROOT.glob("docs/**/api/index.md")]
+    indexes = [ROOT / "docs/README.md", ROOT / "docs/reference/api/index.md"]
     listed = {
         index.parent / path for index in indexes for path in re.findall(r"\]\(([\w./-]+)", index.read_text())
     }

@@ -1,4 +1,4 @@
-"""Execute the examples of docs/api, each page against a fresh installation."""
+"""Execute the examples of docs/reference/api, each page against a fresh installation."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlencode
 
 import pytest
 
-PAGES = sorted((Path(__file__).parents[2] / "docs/api").glob("*.md"))
+PAGES = sorted((Path(__file__).parents[2] / "docs/reference/api").glob("*.md"))
 EXAMPLE = re.compile(r"^```http\n(.*?)^```$(?:(?!```).)*^```response\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 AWKWARD = (
     None,

@@ -9,9 +9,11 @@ from gnocchilite.model.time import HOUR_NS, MILLISECOND_NS
 from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.samples import SampleRequest, Samples
 from gnocchilite.query.promql.selection.planner import Part, Planner
-from gnocchilite.query.promql.selection.rows import keep
+from gnocchilite.query.promql.selection.rows import keep, series_of
 from gnocchilite.query.promql.selection.stores import Keys, Period
 from gnocchilite.series.points import Ints
+from gnocchilite.series.prometheus import is_stale
+from gnocchilite.series.runs import run_lengths, run_starts
 
 _HOUR_MS = HOUR_NS // MILLISECOND_NS
 _EACH = "running totals"  # in place of a function: no summary gives them, so every delta gets a row
@@ -33,13 +35,30 @@ def cumulative(
         before[own] += _core.series_totals(samples.counts, samples.values, samples.histograms)[0]
     # The total of histograms is a NaN here.
     is_float = ~np.isnan(before[places])
-    for after_ms, chosen in ((since_ms, is_float), (-1, ~is_float)):
-        for own, samples in read(_EACH, after_ms, request.grid.end_ms, chosen.nonzero()[0]):
-            totals, histograms = _core.running_totals(samples.counts, samples.values, samples.histograms)
-            totals = np.where(
-                np.isnan(totals), totals, totals + np.nan_to_num(before[own]).repeat(samples.counts)
-            )
-            yield own, Samples(samples.counts, samples.times_ns, totals, histograms)
+    for own, samples in read(_EACH, since_ms, request.grid.end_ms, is_float.nonzero()[0]):
+        totals = _running(samples)
+        values = totals.values
+        added = np.where(np.isnan(values), values, values + before[own].repeat(totals.counts))
+        yield own, totals._replace(values=added)
+    for own, samples in read(_EACH, -1, request.grid.end_ms, (~is_float).nonzero()[0]):
+        yield own, _running(_folded_until(samples, since_ms * MILLISECOND_NS))
+
+
+def _running(deltas: Samples) -> Samples:
+    totals = _core.running_totals(deltas.counts, deltas.values, deltas.histograms)
+    return Samples(deltas.counts, deltas.times_ns, *totals)
+
+
+def _folded_until(deltas: Samples, until_ns: int) -> Samples:
+    """Each series' deltas up to a time become one, as every running total has all the buckets so far."""
+    deltas = keep(deltas, (deltas.times_ns > until_ns) | ~is_stale(deltas.values))
+    series, is_later = series_of(deltas), deltas.times_ns > until_ns
+    firsts = run_starts(series, is_later.cumsum())
+    lengths = run_lengths(firsts, len(series))
+    values, histograms = _core.series_totals(lengths, deltas.values, deltas.histograms)
+    values = np.where(is_stale(deltas.values[firsts]), deltas.values[firsts], values)
+    counts = np.bincount(series[firsts], minlength=len(deltas.counts))
+    return Samples(counts, deltas.times_ns[firsts + lengths - 1], values, histograms)
 
 
 def _within(samples: Samples, after_ms: int, until_ms: int) -> Samples:

@@ -12,6 +12,7 @@ from gnocchilite._core import decode_json_lines
 from gnocchilite.model.errors import Unavailable
 from gnocchilite.query import watch
 from gnocchilite.query.promql.export import pieces
+from gnocchilite.query.promql.selection.rows import points_in
 from tests.api.resource_support import member
 from tests.export.remote_read import bits_of
 from tests.export.support import EVERYTHING, MS, START_MS, export, exported, key, mixed_series, send
@@ -50,7 +51,7 @@ def test_no_piece_is_over_its_limit(api, monkeypatch):
     sizes, write_lines = [], _core.export_lines
 
     def spy(labels, parts, max_rows):
-        sizes.append(sum(pieces.points_in(samples) for _, samples in parts))
+        sizes.append(sum(points_in(samples) for _, samples in parts))
         return write_lines(labels, parts, max_rows)
 
     monkeypatch.setattr(pieces, "MAX_POINTS", 200)

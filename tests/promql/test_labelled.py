@@ -1,5 +1,6 @@
 """Labelled series as a caller sees them: tenants, replicas, deltas and targets."""
 
+import math
 import random
 import time
 from contextlib import closing
@@ -7,6 +8,9 @@ from itertools import accumulate
 
 import pytest
 
+from gnocchilite import _core
+from gnocchilite.query.promql.selection import planner
+from gnocchilite.query.promql.selection.stores import LabelledStore
 from tests.api.resource_support import member
 from tests.harness import Api
 from tests.promql.support import (
@@ -105,6 +109,15 @@ def test_replicas_are_one_series_without_gap_or_spike(api, level):
     assert instant(api, 'count_over_time(hits{prometheus_replica="b"}[1h])', START + HOUR) == [180]
 
 
+def test_other_labels_can_tell_replicas_apart(tmp_path):
+    with closing(Api(tmp_path, {"promql": {"replica_labels": "replica, rule_replica"}})) as api:
+        for label in ("replica", "rule_replica", "prometheus_replica"):
+            write(api, [(named("up", job=label, **{label: each}), POINT) for each in "ab"])
+        assert instant(api, "sort(count by (job) (up))", START) == [1, 1, 2]
+        assert data(api, "series", match='up{job="replica"}') == [named("up", job="replica")]
+        assert instant(api, "count(up)", START, dedup="false") == [6]
+
+
 def test_a_pair_ends_only_when_both_have_marked_it_stale(api):
     pair(api, [*scrapes(2, [], 600), (START + 602, STALE)], [*scrapes(9, [], 900), (START + 909, STALE)])
     assert list(graph(api, "hits", START + 590, START + 1200, 1)) == list(range(START + 590, START + 909))
@@ -160,6 +173,56 @@ def test_deltas_of_histograms_add_up_too(api):
     assert instant(api, "histogram_count(wait)", START + 2 * DAY) == [3 * (2 * 72 + 1)]
     days = graph(api, "histogram_count(increase(wait[1d]))", START + DAY, START + 2 * DAY, DAY)
     assert list(days.values()) == pytest.approx([3 * 72] * 2)
+
+
+def test_deltas_add_up_through_two_apis_and_over_a_restart(tmp_path):
+    def send(api, *minutes):
+        send_otlp(api, "orders", "sum", {START + 60 * each: {"asInt": 10**each} for each in minutes})
+
+    with closing(Api(tmp_path)) as one, closing(Api(tmp_path)) as other:
+        for api, minute in ((one, 3), (other, 0), (other, 3), (one, 1)):
+            send(api, minute)
+        assert [instant(api, "orders_total", START + 180) for api in (one, other)] == [[1011]] * 2
+    with closing(Api(tmp_path)) as restarted:
+        send(restarted, 4, 2, 1)
+        totals = graph(restarted, "orders_total", START, START + 240, 60)
+        assert list(totals.values()) == [1, 11, 111, 1111, 11111]
+
+
+def test_an_infinite_total_stays_infinite(api):
+    send_otlp(api, "orders", "sum", {START: {"asDouble": "Infinity"}, START + DAY: {"asInt": 1}})
+    assert instant(api, "orders_total", START + DAY) == [math.inf]
+
+
+def test_only_a_query_s_own_period_gets_totals_of_histograms(api, monkeypatch):
+    times, marker, made = range(START, START + DAY, 600), {"flags": 1}, []
+    for name, size in (("a", 1), ("b", 1000)):
+        points = {
+            at: {"count": size, "positive": {"offset": n, "bucketCounts": [size]}}
+            for n, at in enumerate(times)
+        }
+        send_otlp(api, name, "exponentialHistogram", points | {START + 1: marker, times[-2] + 60: marker})
+    add_up = _core.running_totals
+    monkeypatch.setattr(_core, "running_totals", lambda *each: made.append(len(each[1])) or add_up(*each))
+    query = 'histogram_count(sum({__name__=~"a|b"}))'
+    assert graph(api, query, times[-2], times[-1], 200) == {times[-2]: 143 * 1001, times[-1]: 144 * 1001}
+    assert 0 < sum(made) < 20
+
+
+def test_a_query_holds_fewer_histograms_at_a_time_than_floats(api, monkeypatch):
+    point = {"count": 100, "positive": {"bucketCounts": [1] * 100}}
+    for n in range(20):
+        send_otlp(api, f"wait{n}", "exponentialHistogram", dict.fromkeys(range(START, START + 10), point), 2)
+    read, held = LabelledStore.samples, []
+
+    def spy(*arguments, **options):
+        held.append(samples := read(*arguments, **options))
+        return samples
+
+    monkeypatch.setattr(planner, "_CHUNK_POINTS", 2000)
+    monkeypatch.setattr(LabelledStore, "samples", spy)
+    assert instant(api, 'histogram_count(sum({__name__=~"wait.*"}))', START + 9) == [2000]
+    assert max(each.histograms.size_bytes for each in held) <= 16 * 4 * 2000
 
 
 def test_a_long_graph_of_histograms_reads_their_samples(api):

@@ -8,10 +8,9 @@ from gnocchilite._core import LabelSets
 from gnocchilite.model.errors import Invalid, TooLarge
 from gnocchilite.model.time import MILLISECOND_NS
 from gnocchilite.query.limits import ExecutionFailed, QueryBudget
-from gnocchilite.query.promql.samples import Samples
 from gnocchilite.query.promql.selection.planner import Part
+from gnocchilite.query.promql.selection.rows import points_in
 from gnocchilite.query.promql.selection.stores import Period
-from gnocchilite.series.sets import POINT_BYTES
 
 MAX_POINTS = 2**19  # in a piece, which aims at half of them
 _WRITTEN_POINT_BYTES = 100  # with its text, which is copied on the way
@@ -28,11 +27,6 @@ class Piece(NamedTuple):
 
 # Raises `Invalid` or `TooLarge` instead of giving more than `MAX_POINTS`.
 Read = Callable[[slice, Period], tuple[LabelSets, list[Part]]]
-
-
-def points_in(samples: Samples) -> int:
-    """A histogram counts as the points that would take as much memory."""
-    return len(samples.values) + (samples.histograms.size_bytes // POINT_BYTES if samples.histograms else 0)
 
 
 class Cutter:

@@ -15,14 +15,14 @@ from gnocchilite.query.limits import QueryBudget
 from gnocchilite.query.promql.export import pieces
 from gnocchilite.query.promql.grid import Grid
 from gnocchilite.query.promql.index.naming import GRANULARITY
-from gnocchilite.query.promql.samples import RAW, SampleRequest, Samples
+from gnocchilite.query.promql.samples import RAW, SampleRequest
 from gnocchilite.query.promql.selection import replicas
 from gnocchilite.query.promql.selection.archives import Choice
 from gnocchilite.query.promql.selection.estimates import Estimates
 from gnocchilite.query.promql.selection.labelled import Series
 from gnocchilite.query.promql.selection.lifetimes import Lifetimes
 from gnocchilite.query.promql.selection.planner import Part, Planner
-from gnocchilite.query.promql.selection.rows import keep
+from gnocchilite.query.promql.selection.rows import keep, points_in
 from gnocchilite.query.promql.selection.source import Matchers, StoredSeries
 from gnocchilite.query.promql.selection.spans import Spans
 from gnocchilite.query.promql.selection.stores import Keys, LabelledStore, MetricStore, Period, Store
@@ -80,8 +80,7 @@ class Finder:
     def _samples(self, keys: Keys, places: Ints, period: Period) -> Part:
         has_replicas = len(firsts := run_starts(places)) < len(places)
         period = period.widened(replicas.MARGIN_NS * has_replicas)
-        found = self._store.reading.samples(keys, *period, pieces.MAX_POINTS, weighs_histograms=True)
-        samples = Samples(found.counts, found.times_ns, found.values, found.histograms)
+        samples = self._store.samples(keys, period, pieces.MAX_POINTS, weighs_histograms=True)
         return places[firsts], replicas.merge(samples, Spans(), places, RAW)[0] if has_replicas else samples
 
     def _totals(self, series: Series, chosen: Ints, period: Period) -> Iterator[Part]:
@@ -158,7 +157,7 @@ class Lineup:
                 )
                 parts.append((places.take(rows.searchsorted(own), mode="clip"), samples))
                 # Less cannot be asked of a single series of totals, which are counted from its beginning.
-                points += pieces.points_in(samples) if len(rows) > 1 else len(samples.values)
+                points += points_in(samples) if len(rows) > 1 else len(samples.values)
                 if points > pieces.MAX_POINTS:
                     raise TooLarge(f"A piece has over {pieces.MAX_POINTS} points")
         return self._labels.take(self._order[series]), parts

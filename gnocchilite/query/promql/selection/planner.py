@@ -19,7 +19,7 @@ from gnocchilite.query.promql.selection import buckets, replicas
 from gnocchilite.query.promql.selection.archives import Choice
 from gnocchilite.query.promql.selection.estimates import Estimates
 from gnocchilite.query.promql.selection.lifetimes import Lifetimes
-from gnocchilite.query.promql.selection.rows import keep, merged, series_of
+from gnocchilite.query.promql.selection.rows import keep, merged, points_in, series_of
 from gnocchilite.query.promql.selection.spans import CHANGES, LATEST, SUMMARISED, Spans, window_edges_ns
 from gnocchilite.query.promql.selection.stores import Keys, Period, Store
 from gnocchilite.series.points import NO_FLOATS, NO_INTS, NO_POINTS, Ints, Mask, Points, Selector
@@ -307,8 +307,10 @@ class Planner:
             raise self._overfull() from None
 
     def _read_samples(self, chunk: _Chunk, period: Period) -> Samples:
-        samples = self._read(chunk, partial(self._store.samples, chunk.keys, period))
-        self._points += len(samples.values)
+        can_shrink = bool(chunk.places[0] != chunk.places[-1])
+        read = partial(self._store.samples, chunk.keys, period, weighs_histograms=can_shrink)
+        samples = self._read(chunk, read)
+        self._points += points_in(samples)
         self._budget.count_samples(len(samples.values))
         return samples
 

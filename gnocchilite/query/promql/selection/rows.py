@@ -7,12 +7,17 @@ import numpy as np
 from gnocchilite.query.promql.samples import Samples
 from gnocchilite.series.points import Ints, Mask, Selector
 from gnocchilite.series.runs import settled_order
-from gnocchilite.series.sets import counts_left
+from gnocchilite.series.sets import POINT_BYTES, counts_left
 
 
 def series_of(samples: Samples) -> Ints:
     """For each row."""
     return np.arange(len(samples.counts)).repeat(samples.counts)
+
+
+def points_in(samples: Samples) -> int:
+    """A histogram counts as the points that would take as much memory."""
+    return len(samples.values) + (samples.histograms.size_bytes // POINT_BYTES if samples.histograms else 0)
 
 
 def take(samples: Samples, rows: Selector, counts: Ints) -> Samples:

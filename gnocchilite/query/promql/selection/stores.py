@@ -47,7 +47,10 @@ class Store(Protocol):
     0 if it is no later than the period's start.
     """
 
-    def samples(self, keys: Keys, period: Period, max_points: int) -> Samples: ...
+    def samples(
+        self, keys: Keys, period: Period, max_points: int, *, weighs_histograms: bool = False
+    ) -> Samples:
+        """With `weighs_histograms`, each also counts as the points that would take as much memory."""
 
     def samples_from(self, keys: Keys, period: Period) -> Ints:
         """For each series, the time before which only buckets are left."""
@@ -88,7 +91,9 @@ class MetricStore(NamedTuple):
     archive: Archive
     policy: ArchivePolicy
 
-    def samples(self, keys: Keys, period: Period, max_points: int) -> Samples:
+    def samples(
+        self, keys: Keys, period: Period, max_points: int, *, weighs_histograms: bool = False
+    ) -> Samples:
         [found] = self.archive.read_series([Selection.raw(self.policy, keys, *period)], max_points)
         return Samples(found.counts, found.times_ns, found.values)
 
@@ -127,8 +132,10 @@ class MetricStore(NamedTuple):
 class LabelledStore(NamedTuple):
     reading: LabelledReading
 
-    def samples(self, keys: Keys, period: Period, max_points: int) -> Samples:
-        found = self.reading.samples(keys, *period, max_points)
+    def samples(
+        self, keys: Keys, period: Period, max_points: int, *, weighs_histograms: bool = False
+    ) -> Samples:
+        found = self.reading.samples(keys, *period, max_points, weighs_histograms=weighs_histograms)
         return Samples(found.counts, found.times_ns, found.values, found.histograms)
 
     def samples_from(self, keys: Keys, period: Period) -> Ints:

@@ -28,15 +28,29 @@ _TRUST_S = 300  # after which the index is read again, for the series that go on
 _DRAIN_TIMEOUT_S = 2
 
 
-class _Tally:
-    def __init__(self) -> None:
-        self.places = _core.Tally()
+class Tally:
+    """One tenant's series."""
+
+    def __init__(self, tenant: str) -> None:
+        self.tenant, self.places = tenant, _core.Tally()
         self.from_hour, self.read_at_s = math.inf, -math.inf  # the earliest that it is right for
         self.is_whole = False
-        self.reading = threading.Lock()
+        self.lock = threading.Lock()
+        self._asked_hour = math.inf  # the earliest since it last fell due
+
+    def ask(self, from_hour: int) -> bool:
+        """Whether the caller must read the index. When it falls due, one does, and the others go on."""
+        with self.lock:
+            self._asked_hour = kept_hour = int(min(self._asked_hour, from_hour))
+            if time.monotonic() - self.read_at_s < _TRUST_S:
+                return from_hour < self.from_hour
+            self.places.forget(_day_before(kept_hour))
+            self.from_hour, self._asked_hour = max(self.from_hour, kept_hour), from_hour
+            self.read_at_s = time.monotonic()
+            return True
 
 
-class _Tallies(dict[str, _Tally]):
+class _Tallies(dict[str, Tally]):
     """By tenant, since series last left the index."""
 
     is_drained = are_all_named = False
@@ -49,10 +63,23 @@ class LiveSeries:
         self._backends, self._tallies = backends, _Tallies()
         self._follower = Follower(backends.indexer.changes, self._apply)
 
-    def count(self, tenant: str) -> int:
-        """Those with samples in the last 24 hours, and the rest of the first."""
+    def tally(self, tenant: str, places: Ints | None = None) -> Tally:
+        """For `count`, or to `admit` these places. It may read from storage, so call it without a lock."""
         now_hour = self._now_hour()
-        return self._tally(tenant, now_hour).places.count(now_hour)
+        from_hour = now_hour if places is None else min(int(places[:, 1].min()), now_hour)
+        tally = self._current().setdefault(tenant, Tally(tenant))
+        if tally.ask(from_hour):
+            self._read(tally, from_hour)
+        return tally
+
+    def is_current(self, tally: Tally) -> bool:
+        """It first takes in what other processes have admitted since."""
+        self._follower.catch_up()
+        return self._tallies.get(tally.tenant) is tally
+
+    def count(self, tally: Tally) -> int:
+        """Those with samples in the last 24 hours, and the rest of the first."""
+        return tally.places.count(self._now_hour())
 
     def tenants(self) -> set[str]:
         """Under a default quota, all that have such series, and some that had."""
@@ -62,17 +89,16 @@ class LiveSeries:
             with suppress(Damaged, Unavailable):
                 reading = self._backends.archive.labelled.reading()
                 for tenant in reading.label_values(TENANT, [], start_ns, MAX_TIME_NS):
-                    tallies.setdefault(tenant, _Tally())
+                    tallies.setdefault(tenant, Tally(tenant))
                 tallies.are_all_named = True
         return set(tallies)
 
-    def admit(self, tenant: str, places: Ints, origins: Ints, room: int) -> Mask:
+    def admit(self, tally: Tally, places: Ints, origins: Ints, room: int) -> Mask:
         """Returns those that are refused. None is while it cannot tell which series exist.
 
         A series that a drop rule has just shortened exists if its origin, the id that it had before, does.
         """
         now_hour = self._now_hour()
-        tally = self._tally(tenant, min(int(places[:, 1].min()), now_hour))
         is_new, is_refused = tally.places.admit(places, room if tally.is_whole else MAX_TIME_NS, now_hour)
         shortened = (is_refused & (origins != places[:, 0])).nonzero()[0]
         _, is_unknown = tally.places.admit(np.column_stack((origins, places[:, 1:]))[shortened], 0, now_hour)
@@ -80,32 +106,26 @@ class LiveSeries:
         tally.places.add(places[going_on], now_hour)
         is_new[going_on], is_refused[going_on] = True, False
         if is_new.any():
-            admitted = tenant, places[is_new].astype("<i8").tobytes()
+            admitted = tally.tenant, places[is_new].astype("<i8").tobytes()
             self._backends.indexer.database.transact(lambda each: noted(each).admitted.append(admitted))
         return is_refused
 
-    def _tally(self, tenant: str, from_hour: int) -> _Tally:
-        tally = self._current().setdefault(tenant, _Tally())
-        with tally.reading:
-            if from_hour < tally.from_hour or time.monotonic() - tally.read_at_s >= _TRUST_S:
-                self._read(tenant, tally, from_hour)
-        return tally
-
-    def _read(self, tenant: str, tally: _Tally, from_hour: int) -> None:
+    def _read(self, tally: Tally, from_hour: int) -> None:
         now_hour = self._now_hour()
         # Twice as far back as is needed, so that a backfill which goes backwards reads it but a few times.
-        tally.from_hour, tally.read_at_s = 2 * from_hour - now_hour - 1, time.monotonic()
-        since_hour = max(int(tally.from_hour) - _DAY_HOURS, 0)
+        from_hour = 2 * from_hour - now_hour - 1
         try:
             reading = self._backends.archive.labelled.reading()
-            places = reading.places([Matcher(TENANT, "=", tenant)], since_hour * HOUR_NS)
+            places = reading.places([Matcher(TENANT, "=", tally.tenant)], _day_before(from_hour) * HOUR_NS)
         except (Damaged, Unavailable) as error:
-            log.warning("The quota of %r refuses no series while the index is unreadable: %s", tenant, error)
-            tally.is_whole = False
+            log.warning("The quota of %r refuses no series without the index: %s", tally.tenant, error)
+            with tally.lock:
+                tally.from_hour, tally.is_whole = min(tally.from_hour, from_hour), False
         else:
-            tally.places.forget(since_hour)
-            tally.places.add(places, now_hour)
-            tally.is_whole = True
+            with tally.lock:
+                tally.places.add(places, now_hour)
+                tally.from_hour = min(tally.from_hour, from_hour) if tally.is_whole else from_hour
+                tally.is_whole = True
 
     def _current(self) -> _Tallies:
         self._follower.catch_up()
@@ -122,8 +142,12 @@ class LiveSeries:
             self._tallies = _Tallies()
             return
         for tenant, places in changes.admitted:
-            tally = self._tallies.setdefault(tenant, _Tally())
+            tally = self._tallies.setdefault(tenant, Tally(tenant))
             tally.places.add(np.frombuffer(places, "<i8").reshape(-1, 3), self._now_hour())
 
     def _now_hour(self) -> int:
         return self._backends.archive.clock() // HOUR_NS
+
+
+def _day_before(hour: int) -> int:
+    return max(hour - _DAY_HOURS, 0)

@@ -10,13 +10,14 @@ from gnocchilite import memory
 from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import WriteOptions
 from gnocchilite.indexer.changes import LABELLED
-from gnocchilite.ingest.live_series import LiveSeries
+from gnocchilite.ingest.live_series import LiveSeries, Tally
 from gnocchilite.model.errors import OverQuota
 from gnocchilite.model.metrics import tenant_of
 from gnocchilite.model.text import MAX_NAME_LENGTH, check_text, shown
 from gnocchilite.series.points import Ints, Mask
 
 _PREFIX = "quota:"  # of the setting that holds a tenant's own quota
+_ATTEMPTS = 3  # at a count that changes to the index keep outdating
 
 
 class Quota(NamedTuple):
@@ -84,7 +85,7 @@ class Quotas:
         return Quota(tenant, self._default if own is None else own, own is not None)
 
     def usage_of(self, quota: Quota) -> Usage:
-        return Usage(quota, *self._census.of_tenant(quota.tenant), self._live.count(quota.tenant))
+        return self._usage(quota, self._live.tally(quota.tenant))
 
     def usage(self) -> list[Usage]:
         """Of each tenant that has a quota of its own, or anything under the default one."""
@@ -100,8 +101,8 @@ class Quotas:
         if not quota.most:
             yield Usage(quota)
             return
-        with self._alone(quota.tenant):
-            yield self.usage_of(quota)
+        with self._alone(quota.tenant) as tally:
+            yield self._usage(quota, tally)
 
     @contextlib.contextmanager
     def making(self, creator: str, count: int) -> Iterator[None]:
@@ -113,17 +114,25 @@ class Quotas:
 
     def admit(self, quota: Quota, places: Ints, origins: Ints) -> Mask:
         """Of labelled series that are about to be announced, those for which there is no room."""
-        with self._alone(quota.tenant):
+        with self._alone(quota.tenant, places) as tally:
             room = quota.most - sum(self._census.of_tenant(quota.tenant))
-            return self._live.admit(quota.tenant, places, origins, max(room, 0))
+            return self._live.admit(tally, places, origins, max(room, 0))
+
+    def _usage(self, quota: Quota, tally: Tally) -> Usage:
+        return Usage(quota, *self._census.of_tenant(quota.tenant), self._live.count(tally))
 
     @contextlib.contextmanager
-    def _alone(self, tenant: str) -> Iterator[None]:
+    def _alone(self, tenant: str, places: Ints | None = None) -> Iterator[Tally]:
+        """The index is read before the tenant's turn is taken, so slow storage holds up no other request."""
         with self._lock:
             making = self._making.setdefault(tenant, threading.Semaphore())
-        with memory.waiting():
-            making.acquire()
-        try:
-            yield
-        finally:
-            making.release()
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            tally = self._live.tally(tenant, places)
+            with memory.waiting():
+                making.acquire()
+            try:
+                if self._live.is_current(tally) or not attempts_left:
+                    yield tally
+                    return
+            finally:
+                making.release()

@@ -1,4 +1,5 @@
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -174,6 +175,28 @@ def test_the_index_is_read_once_and_never_without_a_quota(api, monkeypatch):
     monkeypatch.setattr(LiveSeries, "admit", None)
     assert [refused(api, "abcde", user="bob"), refused(api, "abc", 2)] == [0, 0]
     assert readings == [1]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"), [(WRITE, series("a")), ("/v1/metric", LOW)], ids=["series", "metric"]
+)
+def test_a_slow_read_of_the_index_holds_up_no_other_request(api, monkeypatch, path, body):
+    has_begun, may_end, places = threading.Event(), threading.Event(), LabelledReading.places
+
+    def slow_at_first(*given):
+        if not has_begun.is_set():
+            has_begun.set()
+            assert may_end.wait(30)
+        return places(*given)
+
+    monkeypatch.setattr(LabelledReading, "places", slow_at_first)
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(api.call, "POST", path, body, "ada")
+        assert has_begun.wait(30)
+        api.ok("POST", "/v1/metric", LOW, "ada")
+        assert (refused(api, "bcd"), slow.done()) == (1, False)
+        may_end.set()
+        assert "would pass its quota" in slow.result().text
 
 
 def test_an_outage_of_the_archive_stops_no_series(api, monkeypatch):

@@ -8,7 +8,7 @@ import numpy as np
 from gnocchilite.archive import Adoption
 from gnocchilite.backends import Backends
 from gnocchilite.importer.batches import ArchiveReader, Queued, by_policy, in_parallel, title
-from gnocchilite.importer.comparison import unmerged
+from gnocchilite.importer.comparison import left_out, unmerged
 from gnocchilite.importer.pieces import MetricAttempt, Piece
 from gnocchilite.importer.report import Report
 from gnocchilite.importer.rows import digest
@@ -17,7 +17,6 @@ from gnocchilite.indexer.imported import Imported, ImportedMetric
 from gnocchilite.model.errors import Damaged, Unavailable
 from gnocchilite.model.metrics import Metric
 from gnocchilite.model.policies import ArchivePolicy
-from gnocchilite.model.time import format_timestamp
 from gnocchilite.series.points import Points, Table
 
 _METRICS_PER_LOOK = 50
@@ -33,6 +32,7 @@ class ArchiveCopy:
         self._reader = ArchiveReader(storage, queued, report, self._advance)
         self._done = self._total = self._empty = 0
         self._unmerged: dict[str, str] = {}  # by metric, until its last piece
+        self._left_out: dict[str, str] = {}  # likewise
 
     def run(self) -> None:
         self._total = self._imported.count_due()
@@ -93,6 +93,7 @@ class ArchiveCopy:
             if reading.is_empty and (record.closed_ns or record.raw_digest not in (None, _NO_RAW)):
                 self._report.problem(f"{title(reading.metric)}: its archive is gone; the earlier copy stays")
                 continue
+            skipped = self._left_out.pop(record.id, None)
             if difference := self._unmerged.pop(record.id, None):
                 # Its record stays as it is, so that every later run fails too.
                 self._report.problem(
@@ -100,6 +101,13 @@ class ArchiveCopy:
                     f"are gone: {difference}"
                 )
                 continue
+            if skipped:
+                # A range's start is not kept, so the difference may be meant, and must not fail every run.
+                self._report.problem(
+                    f"{title(reading.metric)}: it was corrected here, so Gnocchi's newer points before the "
+                    f"end of that range are left out: {skipped}. Unless the correction meant that, replace "
+                    "that time with Gnocchi's measures. Later runs do not repeat this"
+                )
             self._empty += reading.is_empty
             self._report.count("archives", copied=not reading.is_empty)
             raw_digest = None if reading.problems else reading.raw_digest
@@ -117,12 +125,9 @@ class ArchiveCopy:
             self._unmerged = (
                 unmerged(archive, policy, pieces, np.maximum(copied_ns, corrected_ns)) | self._unmerged
             )
-            for piece, copied, corrected in zip(pieces, copied_ns, corrected_ns.tolist(), strict=True):
-                if piece.is_last and corrected > max(copied, 1):
-                    self._report.warn(
-                        f"The {title(piece.reading.metric)} was corrected here, so what Gnocchi has before "
-                        f"{format_timestamp(corrected)} is not copied again."
-                    )
+            if len(rows := (corrected_ns > np.maximum(copied_ns, 1)).nonzero()[0]):
+                corrected = [pieces[row] for row in rows]
+                self._left_out = left_out(archive, policy, corrected, copied_ns[rows]) | self._left_out
 
 
 def _reading(metric: Metric, record: ImportedMetric) -> MetricAttempt:

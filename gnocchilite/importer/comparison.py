@@ -26,7 +26,8 @@ def compare_archives(
 ) -> None:
     """Report the first difference of each piece. They share a policy, and are sorted by key."""
     keys = _keys(pieces)
-    was_posted_to = archive.states(keys).of(keys).received_ns > 0
+    states = archive.states(keys).of(keys)
+    was_posted_to = states.received_ns > 0
 
     def bounds(number: int, step_ns: int) -> tuple[int, int]:
         piece = pieces[number]
@@ -40,7 +41,8 @@ def compare_archives(
         if number not in differences and (difference := _first_difference(theirs, ours)):
             differences[number] = f"{what} {difference}"
     for number in map(int, was_posted_to.nonzero()[0]):
-        if number not in differences and (difference := _missing_measure(archive, policy, pieces[number])):
+        piece, from_ns = pieces[number], int(states.corrected_ns[number])
+        if number not in differences and (difference := _missing_measure(archive, policy, piece, from_ns)):
             differences[number] = difference
     for number, difference in differences.items():
         report.problem(f"{title(pieces[number].reading.metric)}: {difference}")
@@ -70,6 +72,14 @@ def unmerged(
         if difference := _first_difference(theirs, ours[np.isin(ours.times_ns, theirs.times_ns)]):
             differences.setdefault(pieces[number].reading.metric.id, f"{what} {difference}")
     return differences
+
+
+def left_out(
+    archive: Archive, policy: ArchivePolicy, pieces: Sequence[Piece], lows_ns: Ints
+) -> dict[str, str]:
+    """As `unmerged`, and also the raw points that an adoption leaves out, as they precede a correction."""
+    missing = {each.reading.metric.id: _missing_measure(archive, policy, each, 0) for each in pieces}
+    return {id: text for id, text in missing.items() if text} | unmerged(archive, policy, pieces, lows_ns)
 
 
 def _floor(time_ns: int, step_ns: int) -> int:
@@ -112,13 +122,10 @@ def _side_by_side(
                 yield number, f"{method} every {step_ns / 1e9:g} s", theirs, ours
 
 
-def _missing_measure(archive: Archive, policy: ArchivePolicy, piece: Piece) -> str | None:
+def _missing_measure(archive: Archive, policy: ArchivePolicy, piece: Piece, from_ns: int) -> str | None:
     """The first of Gnocchi's open points that is not here, as far as raw points are kept here."""
-    keys = _keys([piece])
-    selection = Selection.raw(policy, keys, piece.closed_ns)
-    from_ns = max(
-        piece.closed_ns, *archive.retained_from(selection), *archive.states(keys).of(keys).corrected_ns
-    )
+    selection = Selection.raw(policy, _keys([piece]), piece.closed_ns)
+    from_ns = max(from_ns, piece.closed_ns, *archive.retained_from(selection))
     [ours] = archive.read([selection])
     missing = np.setdiff1d(piece.raw.times_ns[piece.raw.times_ns >= from_ns], ours.times_ns)
     return f"the measure at {format_timestamp(int(missing[0]))} is missing here" if len(missing) else None

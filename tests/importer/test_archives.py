@@ -284,6 +284,18 @@ def test_a_range_that_was_put_right_here_ends_the_failure(migration):
     gap = [{"timestamp": at, "value": value} for at, value in theirs.items() if at >= START + 2 * HOUR]
     span = f"start={START + 2 * HOUR}&stop={START + 7 * HOUR}"
     migration.api.ok("PUT", f"/v1/metric/{metric.id}/measures?{span}", gap)
-    summary = migration.run()
-    assert ("Not copied" in summary, "was corrected here" in summary) == (False, True)
+    assert "Not copied" not in migration.run()
     migration.assert_serves(metric, theirs | ours)
+
+
+@pytest.mark.parametrize("their_stop_s", [2 * HOUR + 1500, 4 * HOUR + 100], ids=["raw points", "buckets"])
+def test_a_run_fails_that_leaves_out_points_before_a_corrected_range(migration, their_stop_s):
+    metric = migration.add(counter(0, 2 * HOUR + 600))
+    migration.run()
+    span = f"start={START + 5 * HOUR}&stop={START + 6 * HOUR}"
+    ours = [{"timestamp": START + 5 * HOUR, "value": 1}]
+    migration.api.ok("PUT", f"/v1/metric/{metric.id}/measures?{span}", ours)
+    migration.write(metric, counter(0, their_stop_s))
+    summary = migration.run()
+    assert ("Not copied" in summary, "are left out" in summary) == (True, True)
+    assert "Not copied" not in migration.run()

@@ -120,6 +120,11 @@ class Erasure:
         is_tagged = or_(name.endswith(tag, autoescape=True), *is_followed)
         return int(self._scalars(select(func.count()).select_from(metrics).where(is_tagged))[0])
 
+    def count_metrics_of_type(self, name: str) -> int:
+        """Whoever's they are."""
+        counted = select(func.count()).select_from(metrics.join(resources)).where(resources.c.type == name)
+        return int(self._scalars(counted)[0])
+
     def delete(self) -> None:
         """In short transactions, and in an order that lets a new run find what an interrupted one left."""
         database = self._database

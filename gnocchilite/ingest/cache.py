@@ -20,7 +20,7 @@ from gnocchilite.model.metrics import Metric
 Named: TypeAlias = Decoded | Sequence[Sequence[str]]
 
 UNKNOWN = -1  # no metric has this key, and no policy this id
-DISPLACED = -2  # in place of a policy's id: the metric takes its measures from another series
+DISPLACED = -2  # in place of a policy's id: the series has no metric, or another series feeds it
 _MAX_SCOPES = 50_000
 
 
@@ -53,13 +53,16 @@ class Destinations:
         self.unknown = {alike[0]: alike for alike in unknown}  # the runs that are named alike, by the first
         self.ended: dict[int, Metric] = {}  # by run: those whose resource has ended
 
-    def learn(self, metrics: Mapping[int, Metric], displaced: Collection[int] = ()) -> None:
-        """The caller may write to these. Both arguments have keys of `unknown`."""
+    def learn(
+        self, metrics: Mapping[int, Metric], displaced: Collection[int] = (), placeless: Collection[int] = ()
+    ) -> None:
+        """The caller may write to these metrics. All arguments have keys of `unknown`."""
         ids = {first: DISPLACED if first in displaced else each.policy.id for first, each in metrics.items()}
         firsts = {run: first for first in metrics for run in self.unknown[first]}
         runs = np.fromiter(firsts, np.intp, len(firsts))
         self.keys[runs] = [metrics[first].key for first in firsts.values()]
         self.policy_ids[runs] = [ids[first] for first in firsts.values()]
+        self.policy_ids[[run for first in placeless for run in self.unknown[first]]] = DISPLACED
         self.ended |= {
             run: metrics[at] for run, at in firsts.items() if metrics[at].resource_ended_ns is not None
         }
@@ -70,5 +73,6 @@ class Destinations:
                 for first, metric in metrics.items()
                 if metric.resource_ended_ns is None and metric.key not in changed.keys
             ]
+            lasting += [(first, UNKNOWN, DISPLACED) for first in placeless]
             if lasting and not changed.everything:
                 self._cache.entries.add(self._scope, self._named, lasting, self._cache.clock())

@@ -9,7 +9,7 @@ import msgspec
 from gnocchilite._core import Decoded
 from gnocchilite.ingest.decode.gathering import fitted_name
 from gnocchilite.model.errors import Invalid
-from gnocchilite.model.labelled import NAME
+from gnocchilite.model.labelled import NAME, TENANT
 from gnocchilite.model.resource_types import Attribute, ResourceType
 from gnocchilite.model.text import shown
 
@@ -32,7 +32,7 @@ class Source(NamedTuple):
     """How one request's series get their metrics."""
 
     syntax: str  # with the resource type, it tells apart mappings that give one run different places
-    place_of: Callable[[int], Place]  # for a run; raises `Invalid`
+    place_of: Callable[[int], Place | None]  # None for a run that no metric may hold; raises `Invalid`
     text_of: Callable[[int], str]  # for a run that has no place
     resource_type: ResourceType | str
     policy_name: str | None = None
@@ -41,8 +41,8 @@ class Source(NamedTuple):
         try:
             place = self.place_of(run)
         except Invalid:
-            return self.text_of(run)
-        return shown(f"{place.resource}/{place.name}")
+            place = None
+        return shown(f"{place.resource}/{place.name}") if place else self.text_of(run)
 
 
 def from_influxdb(lines: Decoded, database: str, resource_tag: str) -> Source:
@@ -63,13 +63,16 @@ def from_influxdb(lines: Decoded, database: str, resource_tag: str) -> Source:
     return Source(f"line protocol by {resource_tag}", place_of, lines.text, database)
 
 
-def from_prometheus(decoded: Decoded) -> Source:
-    """A resource for each target, and a metric for each name."""
+def from_prometheus(decoded: Decoded, project_label: str | None) -> Source:
+    """A resource for each target, and a metric for each name. It would lose a label that names an owner."""
+    owner_labels = {TENANT, "creator", "project_id", project_label}
 
-    def place_of(run: int) -> Place:
+    def place_of(run: int) -> Place | None:
         pairs = sorted(pair for pair in decoded.labels(run) if pair[1])
         if NAME not in (labels := dict(pairs)):
             raise Invalid("It has no __name__ label")
+        if not owner_labels.isdisjoint(labels):
+            return None
         job, instance = labels.get("job", "none"), labels.get("instance", "none")
         resource, name = f"{job}@{instance}".replace("/", "_"), labels[NAME].replace("/", "_")
         return Place(resource, name, (("job", job), ("instance", instance)), _digest(pairs))

@@ -106,7 +106,7 @@ class Writer:
     ) -> list[Refusal]:
         """As `labelled`, for series that are each a named metric of a resource.
 
-        A run whose metric belongs to another series is given to `elsewhere`, or without that is refused.
+        A run with no place, or whose metric another series has, is given to `elsewhere`, or else is refused.
         """
         type_name = (
             source.resource_type if isinstance(source.resource_type, str) else source.resource_type.name
@@ -186,10 +186,13 @@ class Writer:
         self, caller: Caller, source: Source, may_displace: bool, runs: Destinations, unknown: list[int]
     ) -> dict[int, Error]:
         """Teaches `runs` the metrics that it finds or creates. Returns the runs that are refused."""
-        places, errors = dict[int, Place](), dict[int, Error]()
+        places, errors, placeless = dict[int, Place](), dict[int, Error](), []
         for run in unknown:
             try:
-                places[run] = source.place_of(run)
+                if place := source.place_of(run):
+                    places[run] = place
+                else:
+                    placeless.append(run)
             except Invalid as error:
                 errors[run] = error.with_traceback(None)
         wanted = [
@@ -203,7 +206,7 @@ class Writer:
         displaced = self._displaced(found, places)
         for run in () if may_displace else displaced:
             errors[run] = Invalid(f"An earlier series is stored as the metric {shown(found.pop(run).name)}")
-        runs.learn(found, displaced)
+        runs.learn(found, displaced, placeless)
         return errors
 
     def _displaced(self, found: Mapping[int, Metric], places: Mapping[int, Place]) -> set[int]:

@@ -13,6 +13,7 @@ from gnocchilite.incoming.batch import check_batch, decode_batches, is_of_metric
 from gnocchilite.indexer.erasure import Erasure, Holdings, Tenant
 from gnocchilite.ingest.drops import DropRules
 from gnocchilite.ingest.quotas import Quotas
+from gnocchilite.ingest.sources import PROMETHEUS_TYPE
 from gnocchilite.model.errors import Conflict, Damaged, Unavailable
 from gnocchilite.model.labelled import TENANT
 from gnocchilite.model.matchers import Matcher, parse_selector
@@ -65,6 +66,11 @@ class Eraser:
         ]
         if count := self._erasure.count_tagged_metrics():
             doubts.append(f"{count:,} metrics of other tenants have {name} in their name, as a tag's value.")
+        if count := self._erasure.count_metrics_of_type(PROMETHEUS_TYPE.name):
+            doubts.append(
+                f"{count:,} metrics of other tenants, on resources of type {PROMETHEUS_TYPE.name}, keep no "
+                f"label but job and instance, and may have been sent with one that names {name}."
+            )
         return doubts
 
     def count_set_aside(self) -> int:

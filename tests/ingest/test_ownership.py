@@ -69,3 +69,9 @@ def test_only_admin_and_service_write_for_another_tenant(api, user):
     assert (reply.status_code, "Only admin and service" in reply.text) == (400, True)
     assert api.call("POST", "/influxdb/api/v2/write", b"m,__tenant__=bob value=1", user).status_code == 400
     assert (seen(api, "bob"), seen(api, user)) == ([{}], [])
+
+
+def test_gnocchi_s_route_keeps_the_label_that_names_a_project(api):
+    body = write_request([({"__name__": "m", "team": "shop"}, [(NOW, 1)])])
+    api.ok("POST", "/v1/prometheus/write", body, SERVICE, PROTOBUF)
+    assert seen(api) == [{"__tenant__": "shop", "team": "shop"}]

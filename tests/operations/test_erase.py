@@ -255,6 +255,21 @@ def test_a_project_in_a_metric_s_tags_leaves_a_doubt(api, capsys):
     assert "Nothing of" not in shown
 
 
+def test_gnocchi_s_route_for_prometheus_hides_no_owner(api, capsys):
+    def send(*labels):
+        body = write_request(*(({"__name__": "up", **each}, [(START * 1000, 1.0)]) for each in labels))
+        api.ok("POST", "/v1/prometheus/write", body, "admin", PROTOBUF)
+
+    for _ in range(2):  # the second time through the cache
+        send({"job": "a", "project_id": GONE}, {"job": "b", TENANT: GONE}, {"job": "c", TENANT: STAYS})
+    assert api.ok("GET", "/v1/metric") == []
+    assert run(api, project=GONE) == 0
+    assert stored_labels(api) == [(STAYS, "c")]
+    send({"job": "c", TENANT: STAYS}, {"job": "d", "team": GONE})
+    assert run(api, project=GONE) == 1
+    assert "1 metrics of other tenants, on resources of type prometheus" in capsys.readouterr().out
+
+
 def test_all_that_a_creator_made_goes(anywhere):
     api = anywhere
     path, gone = server(api, "own", STAYS, GONE)

@@ -9,6 +9,7 @@ from gnocchilite._core import Decoded, decode_remote_write
 from gnocchilite.api.context import App, Context
 from gnocchilite.api.http.requests import read_body
 from gnocchilite.api.routes.promql import PREFIX, Enveloped
+from gnocchilite.config.ingest import RemoteWriteOptions
 from gnocchilite.ingest.decode.columns import Columns, Refusal
 from gnocchilite.ingest.sources import from_prometheus
 from gnocchilite.model.access import Caller
@@ -24,6 +25,7 @@ class _Write(ABC):
 
     def __init__(self, context: Context) -> None:
         self._writer = context.writer
+        self._project_label = context.backends.config.get(RemoteWriteOptions).project_label
 
     @abstractmethod
     def _store(self, caller: Caller, decoded: Decoded) -> list[Refusal]: ...
@@ -55,7 +57,7 @@ class GnocchiWrite(_Write):
     _success = falcon.HTTP_202
 
     def _store(self, caller: Caller, decoded: Decoded) -> list[Refusal]:
-        """What no metric can hold, as a histogram or a host's second disk, is kept as a labelled series."""
+        """What no metric can hold, as a histogram, a second disk or an owner, goes to a labelled series."""
 
         def as_labelled(runs: Ints) -> list[Refusal]:
             refusals = self._writer.labelled(caller, decoded.take(runs))
@@ -67,7 +69,7 @@ class GnocchiWrite(_Write):
             refusals = as_labelled(has_histograms.nonzero()[0])
             columns = columns.where(~has_histograms.repeat(columns.counts))
         return refusals + self._writer.by_source(
-            caller, from_prometheus(decoded), decoded, columns, as_labelled
+            caller, from_prometheus(decoded, self._project_label), decoded, columns, as_labelled
         )
 
 

@@ -24,6 +24,7 @@ def databases(api, prefix, user):
 
 def test_databases_are_listed_once_created_or_written_to(api):
     api.ok("POST", "/influxdb/query?q=CREATE+DATABASE+made", user="ann")
+    assert api.call("GET", "/influxdb/query?q=CREATE+DATABASE+linked", user="ann").status_code == 400
     for query in ("db=fed&rp=autogen", "db=fed&rp=week", "bucket=fed/week"):
         api.ok("POST", f"/influxdb/write?{query}", b"m v=1", "ann")
     assert databases(api, "", "ann") == databases(api, "", "admin") == ["fed", "fed/week", "made"]

@@ -114,6 +114,8 @@ class LabelledLines(_LineProtocol):
         if _SHOW_DATABASES.fullmatch(query):
             _send_result(resp, self._indexer.catalog.visible(self._access, caller, "database"))
         elif create := _CREATE_DATABASE.fullmatch(query):
+            if req.method != "POST":  # a browser adds its stored login to a link or an image of any site
+                raise Invalid("CREATE DATABASE must be sent with POST")
             check_text("the database's name", name := create[1] or create[2])
             self._writer.describer.note_database(caller, name)
             _send_result(resp)

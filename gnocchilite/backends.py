@@ -4,7 +4,7 @@ from gnocchilite import ownership
 from gnocchilite.archive import Archive, Inspector, Tuning, markers_in, read_home
 from gnocchilite.config import Config
 from gnocchilite.config.api import ArchivePolicyOptions
-from gnocchilite.config.drivers import queue_follows_storage
+from gnocchilite.config.drivers import IndexerOptions, queue_follows_storage
 from gnocchilite.config.metricd import ArchiveOptions
 from gnocchilite.incoming import open_incoming
 from gnocchilite.incoming.base import TimedIncoming
@@ -60,6 +60,8 @@ class Backends:
             )
 
     def _require_durable(self) -> None:
+        if not self.config.get(IndexerOptions).accept_loss:
+            self.indexer.require_durable()
         self.incoming.require_durable()
         self.store.require_durable()
 

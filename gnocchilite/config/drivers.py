@@ -25,6 +25,10 @@ class IndexerOptions(Section):
         minimum=0.1,
         maximum=86_400,
     )
+    accept_loss: bool = option(
+        False,
+        "Run on a MariaDB or MySQL that does not sync each commit, where a crash may lose archives.",
+    )
 
 
 @dataclass(frozen=True)

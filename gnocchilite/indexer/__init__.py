@@ -36,6 +36,7 @@ from gnocchilite.model.sacks import FORMAT
 __all__ = ["Indexer", "open_indexer"]
 
 QUEUES_SETTING = "queues"
+_SYNCS_EACH_COMMIT = (1, 3)  # values of innodb_flush_log_at_trx_commit, of which only MariaDB has 3
 _DEFAULT_METHODS = ("mean", "min", "max", "sum", "std", "count")
 
 
@@ -84,6 +85,18 @@ class Indexer:
         is_old = is_absent or self.database.run(stored_revision) != schema.REVISION
         if is_old or (not or_upgrading and self.format() < FORMAT):
             raise Misconfigured(f"The indexer at {describe(url)} is not up to date: run gnocchilite upgrade")
+
+    def require_durable(self) -> None:
+        """Measures leave the queue, and old archives the storage, once a commit is confirmed."""
+        if self.database.backend != "mysql":
+            return
+        [(flushing,)] = self.database.fetch(select(literal_column("@@innodb_flush_log_at_trx_commit")))
+        if flushing not in _SYNCS_EACH_COMMIT:
+            raise Misconfigured(
+                f"The indexer at {describe(self.database.url)} loses confirmed commits in a crash: set "
+                "`innodb_flush_log_at_trx_commit = 1`. To run on it as it is, set "
+                "[indexer] accept_loss = true"
+            )
 
     def queues(self) -> int:
         """The most sacks that there have been. A process that missed a change may write to any of them."""

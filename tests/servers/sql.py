@@ -94,7 +94,7 @@ class _MySQLFamily(Server):
     def launch(self, argv):
         self.port, self._numbers = free_port(), itertools.count()
         address = [f"--socket={self.folder}/socket", "--bind-address=127.0.0.1", f"--port={self.port}"]
-        self.process = self.spawn("server", [*argv, *address, "--innodb-flush-log-at-trx-commit=2"])
+        self.process = self.spawn("server", [*argv, *address])
         self.process.wait_for(lambda: self.execute("SELECT 1"), pymysql.OperationalError)
 
     def files(self):

@@ -4,6 +4,7 @@ import base64
 import configparser
 import contextlib
 import http.client
+import itertools
 import json
 import os
 import signal
@@ -16,6 +17,7 @@ import falcon.testing
 
 from gnocchilite.api.app import Application
 from gnocchilite.api.auth import open_authenticator
+from gnocchilite.archive.upkeep.expiry import NOTICE_NS
 from gnocchilite.backends import Backends
 from gnocchilite.config import Config
 from gnocchilite.model.access import Caller
@@ -78,6 +80,19 @@ class _GivenCallers:
 
     def identify(self, env):
         return env.get("tests.caller") or self._usual.identify(env)
+
+
+def expire_labelled(archive):
+    """As rounds of the janitor some seconds apart would."""
+    stores, uptime = archive.stores, archive.stores.uptime
+    stores.uptime = itertools.count(uptime() + NOTICE_NS, NOTICE_NS).__next__
+    try:
+        for sack in range(archive.layout.sacks):
+            for _ in range(4):  # the round that may be waiting, and a whole one
+                if not archive.labelled.expire(sack):
+                    break
+    finally:
+        stores.uptime = uptime
 
 
 class Api(_Client):

@@ -235,4 +235,6 @@ def test_every_answer_is_plain_arithmetic_on_the_accepted_measures(tmp_path, see
             for _ in range(3):
                 life.compare_promql("polled", life.metrics)
                 life.compare_promql("scraped", life.labelled)
+        for _ in range(0 if life.refused else 10):
+            life.send_late()
         assert life.refused

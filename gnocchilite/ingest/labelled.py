@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gnocchilite import _core, memory, telemetry
-from gnocchilite.archive import Retention
+from gnocchilite.archive import JUDGEMENT_HOLDS_NS, Retention
 from gnocchilite.backends import Backends
 from gnocchilite.config.ingest import RemoteWriteOptions, WriteOptions
 from gnocchilite.incoming.base import Batch
@@ -21,7 +21,7 @@ from gnocchilite.ingest.merging import Merging, current_tick
 from gnocchilite.ingest.quotas import Allotment, Quotas
 from gnocchilite.ingest.sink import Sink
 from gnocchilite.model.access import AccessRules, Caller, creator_fields
-from gnocchilite.model.errors import Conflict, Error, Invalid, Misconfigured, NotFound
+from gnocchilite.model.errors import Conflict, Error, Invalid, Misconfigured, NotFound, Unavailable
 from gnocchilite.model.labelled import SAMPLES_POLICY
 from gnocchilite.model.metrics import tenant_of
 from gnocchilite.model.time import HOUR_NS, format_timestamp
@@ -78,7 +78,7 @@ class LabelledWriter:
     def _write(
         self, announced: _core.Announced, caller: Caller, decoded: _core.Decoded, *, is_repeat: bool = False
     ) -> list[Refusal]:
-        terms = self._current_terms()
+        judged_ns, terms = self._backends.archive.uptime(), self._current_terms()
         sender = terms.sender(caller)
         write = announced.resolve(decoded, sender, current_tick())
         from_ns = self._takes_from(write, len(decoded), terms.retention)
@@ -98,6 +98,8 @@ class LabelledWriter:
 
         self._sink.append(split, decoded.sample_count)
         announced.confirm(write)
+        if self._backends.archive.uptime() - judged_ns > JUDGEMENT_HOLDS_NS:
+            self._judge_again(write, len(decoded), from_ns, sum(count for _, count, _, _ in left_out))
         if terms.drop_rules and not is_repeat:
             self._count_dropped(caller, terms.drop_rules, write.dropped)
         if not left_out:
@@ -172,6 +174,13 @@ class LabelledWriter:
         from_ns = np.zeros(run_count, np.int64)
         from_ns[runs] = archive.labelled.reading().takes_from(keys, write.earliest_ns)
         return from_ns
+
+    def _judge_again(self, write: _core.Resolved, run_count: int, from_ns: Ints | None, refused: int) -> None:
+        """A request that took this long may have been queued after its samples' buckets were sealed."""
+        if (later_ns := self._takes_from(write, run_count, self._current_terms().retention)) is not None:
+            _, left_out = write.batches(1, later_ns if from_ns is None else np.maximum(from_ns, later_ns))
+            if sum(count for _, count, _, _ in left_out) > refused:
+                raise Unavailable("Some samples became too old while they were being queued; send them again")
 
     def _over_quota(
         self, write: _core.Resolved, quotas: Allotment, from_ns: Ints | None, refused: list[int]

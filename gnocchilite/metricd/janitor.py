@@ -75,7 +75,8 @@ class Janitor:
 
     def _expire_labelled(self, sack: int) -> str | None:
         try:
-            self._archive.labelled.expire(sack)
+            if self._archive.labelled.expire(sack):
+                self._seen.pop(sack, None)
         except Damaged as error:  # it must not seal what it cannot read
             log.error("sack %d: cannot expire labelled series: %s", sack, error)
             return f"{error}; run `gnocchilite check`"

@@ -12,6 +12,7 @@ from gnocchilite.series.points import MAX_TIME_NS
 from gnocchilite.series.prometheus import is_stale
 from gnocchilite.series.sets import SeriesSet
 from tests.archive.bench import SECOND
+from tests.harness import expire_labelled
 from tests.promql.support import STALE, write_request
 
 ADMIN = Caller("admin", roles=frozenset({"admin"}))
@@ -41,8 +42,7 @@ class Node:
             self.process.compact(sack)
 
     def expire(self):
-        for sack in self.sacks:
-            self.archive.labelled.expire(sack)
+        expire_labelled(self.archive)
 
     def find(self, selector, start=0, stop=None):
         """A reading, the keys, and each one's labels as `frozen` gives them."""

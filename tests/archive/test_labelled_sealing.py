@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from gnocchilite.model.errors import Unavailable
 from gnocchilite.model.policies import ArchivePolicy, Definition, PolicyRule
 from tests.archive.bench import SECOND, Bench
 from tests.archive.labelled import Node, frozen
@@ -36,6 +37,22 @@ class Sealing:
         self.node.drain()
         self.node.expire()
 
+    def clean(self, after_s=0):
+        self.bench.now += after_s * SECOND
+        self.node.archive.labelled.expire(0)
+
+    def send_with_a_stall(self, times, meanwhile):
+        """The request is held between its judgement and the queue."""
+        incoming = self.node.process.backends.incoming
+
+        def append(batches):
+            del incoming.append
+            meanwhile()
+            incoming.append(batches)
+
+        incoming.append = append
+        self.send(times)
+
     def counts(self, granularity):
         found = self.node.buckets("load", granularity, "count")[frozen(SERIES)]
         return {(at - self.start) // granularity: count for at, count in found.items()}
@@ -62,9 +79,38 @@ def test_an_accepted_sample_is_counted_though_its_hour_is_due_while_it_waits(sea
 def test_a_sample_that_arrives_during_a_round_does_not_move_its_limits(sealing):
     sealing.send([1, 30 * HOUR])
     sealing.node.drain()
+    sealing.clean()
     sealing.send([20 * HOUR + 1, 80 * HOUR])
-    sealing.node.expire()
-    assert sealing.start + 20 * HOUR + 1 in sealing.node.samples("load")[frozen(SERIES)]
+    sealing.clean(after_s=4)
+    kept = [at - sealing.start for at in sealing.node.samples("load")[frozen(SERIES)]]
+    assert kept == [20 * HOUR + 1, 30 * HOUR, 80 * HOUR]
+
+
+def test_a_sample_that_is_judged_before_a_round_and_queued_after_it_counts(sealing):
+    def meanwhile():
+        sealing.send([80 * HOUR])
+        sealing.node.drain()
+        sealing.clean()
+        sealing.clean(after_s=1)
+
+    sealing.seal([1, HOUR + 1])
+    sealing.send_with_a_stall([2], meanwhile)
+    sealing.clean(after_s=3)
+    assert list(sealing.node.samples("load")[frozen(SERIES)]) == [sealing.start + 80 * HOUR]
+    assert sealing.counts(HOUR) == {0: 2, 1: 1, 80: 1}
+
+
+def test_a_write_that_stalls_past_the_notice_fails_only_if_it_has_become_too_old(sealing):
+    def meanwhile():
+        sealing.send([80 * HOUR])
+        sealing.node.drain()
+        sealing.clean()
+        sealing.clean(after_s=4)
+
+    sealing.seal([1, HOUR + 1])
+    with pytest.raises(Unavailable, match="became too old"):
+        sealing.send_with_a_stall([2], meanwhile)
+    sealing.send_with_a_stall([70 * HOUR], meanwhile)
 
 
 @pytest.mark.parametrize("change", ["policy", "rule"])

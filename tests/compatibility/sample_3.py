@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tests.harness import expire_labelled
 from tests.ingest.test_native_histograms import histogram, request
 from tests.promql.support import API, PROTOBUF, STALE, add_policy, named, write, write_request
 
@@ -26,7 +27,7 @@ def add(api):
     )
     api.ok("POST", f"{API}/write", request(*histograms), headers=PROTOBUF)
     api.drain()
-    archive.labelled.expire(0)
+    expire_labelled(archive)
     while archive.compact(0):
         pass
     archive.stores.tuning = usual

@@ -28,7 +28,7 @@ from tests.archive.labelled import by_labels, frozen, in_ns
 from tests.compatibility import label_sets as old
 from tests.compatibility.label_sets import DAY, HOUR, OPTIONS, START
 from tests.compatibility.releases import unpack
-from tests.harness import Api, local_options
+from tests.harness import Api, expire_labelled, local_options
 from tests.operations.support import flip
 from tests.promql.support import API, PROTOBUF, STALE, named, write_request
 
@@ -144,8 +144,7 @@ def test_every_series_moves_whole_and_goes_on_as_one(release, folder, tmp_path, 
         rows = api.ok("GET", f"/v1/resource/generic/vm/metric/cpu/measures?aggregation=sum&granularity={DAY}")
         assert sum(row[2] for row in rows) == sum(range(600))
         write(api, range(STEPS.stop, 700))
-        for sack in range(3):
-            api.backends.archive.labelled.expire(sack)
+        expire_labelled(api.backends.archive)
         assert_whole(api.backends, range(700))
 
 

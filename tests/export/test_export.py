@@ -16,7 +16,7 @@ from gnocchilite.query.promql.selection.rows import points_in
 from tests.api.resource_support import member
 from tests.export.remote_read import bits_of
 from tests.export.support import EVERYTHING, MS, START_MS, export, exported, key, mixed_series, send
-from tests.harness import Api, basic
+from tests.harness import Api, basic, expire_labelled
 from tests.promql.support import API, add_policy, add_resource, instant, named, post, roll_everything, write
 from tests.promql.test_labelled import DAY, HOUR, START, send_otlp
 
@@ -101,8 +101,7 @@ def test_a_period_of_which_only_buckets_are_left_is_not_passed_over(api, is_labe
         add_resource(api, "vm", {"m": points}, "prometheus")
     api.ok("PATCH", "/v1/archive_policy/prometheus", {"raw_timespan": "2 days"})
     roll_everything(api)
-    for sack in range(api.backends.archive.layout.sacks):
-        api.backends.archive.labelled.expire(sack)
+    expire_labelled(api.backends.archive)
     refusal = export(api)
     assert (refusal.status_code, "only buckets are left" in refusal.json["error"]) == (422, True)
     assert "only buckets are left" in export(api, allow_expired="true").headers["Warning"]

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.export.support import MS, START_MS, exported, key, random_histograms, send
-from tests.harness import Api
+from tests.harness import Api, expire_labelled
 from tests.operations.support import check, flip
 from tests.operations.test_backup import back_up, opened
 from tests.promql.support import named, post, roll_everything, write
@@ -77,8 +77,7 @@ def test_expiry(api, rows):
     policy = {"raw_timespan": "2 days", "definition": [{"granularity": 3600, "points": 48}]}
     api.ok("PATCH", "/v1/archive_policy/prometheus", policy)
     roll_everything(api)
-    for sack in range(api.backends.archive.layout.sacks):
-        api.backends.archive.labelled.expire(sack)
+    expire_labelled(api.backends.archive)
     left, newest_ns = exported(api, allow_expired="true")[WAIT], max(rows)
     assert min(rows) < newest_ns - 4 * DAY_NS < min(left)
     assert left == {at: each for at, each in rows.items() if at >= min(*left, newest_ns - DAY_NS)}

@@ -7,6 +7,7 @@ import pytest
 from gnocchilite.query.promql.export import spool
 from tests.export.remote_read import FOREVER_MS, bits_of, crc32c, read, read_request, results
 from tests.export.support import MS, START_MS, key, mixed_series, send
+from tests.harness import expire_labelled
 from tests.promql.support import API, PROTOBUF, add_resource, named, roll_everything, write
 from tests.promql.test_labelled import DAY, START, send_otlp
 
@@ -90,8 +91,7 @@ def test_refusals(api, monkeypatch):
     assert [status(body) for body in (b"", everything[:-2], bad_pattern, everything)] == [400, 400, 400, 200]
     api.ok("PATCH", "/v1/archive_policy/prometheus", {"raw_timespan": "2 days"})
     roll_everything(api)
-    for sack in range(api.backends.archive.layout.sacks):
-        api.backends.archive.labelled.expire(sack)
+    expire_labelled(api.backends.archive)
     assert [status(everything), status(everything, "allow_expired=true")] == [422, 200]
     monkeypatch.setattr(spool, "MAX_BYTES", 1000)
     assert status(everything, "allow_expired=true") == 413

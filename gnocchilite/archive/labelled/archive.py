@@ -48,17 +48,17 @@ class LabelledArchive:
             with sack.correcting:
                 delete(sack, own, start_ns, stop_ns)
 
-    def expire(self, number: int, max_rows: float = math.inf) -> None:
-        """One round for one sack, unless that would mean looking at more than `max_rows`.
+    def expire(self, number: int, max_rows: float = math.inf) -> bool:
+        """Take a step for one sack, unless that would mean looking at more than `max_rows`.
 
-        There is none while a change of the rules can still be undone.
+        True if more are to follow. There is none while a change of the rules can still be undone.
         """
         expiry = self._expiries.setdefault(number, Expiry(self._sack(number), self.drain))
-        if (retention := self.retention()).grace_until_ns <= self._stores.trusted_clock():
-            expiry.run(retention, max_rows)
+        is_final = (retention := self.retention()).grace_until_ns <= self._stores.trusted_clock()
+        return is_final and expiry.advance(retention, max_rows)
 
     def expire_all(self) -> None:
-        """Around a change of policies or rules. What would take long is left to metricd."""
+        """Around a change of policies or rules. Sealing, and what would take long, are left to metricd."""
         for number in range(self._stores.placement.layout.sacks):
             self.forget(number)
             # metricd reports a sack that it cannot clean either.

@@ -1,5 +1,8 @@
 """Give back the space of what has expired. Samples that a policy's buckets outlive are first *sealed*:
 aggregated into those buckets. Reads leave out what has expired long before this has run.
+
+A sample that has been accepted must be stored before its bucket is sealed. So, as with a metric's raw points,
+a round first notes how far each series may be sealed, gives notice, lets the queue drain, and then seals.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -24,8 +27,9 @@ from gnocchilite.archive.labelled.retention import (
     counted_from,
     life_ns,
 )
-from gnocchilite.archive.labelled.view import View, compiled, view_of
+from gnocchilite.archive.labelled.view import compiled, view_of
 from gnocchilite.archive.sack import Sack, Snapshot
+from gnocchilite.archive.upkeep.expiry import NOTICE_NS
 from gnocchilite.archive.windows import ceil_to
 from gnocchilite.model.errors import Unavailable
 from gnocchilite.model.metrics import KEY_MASK
@@ -33,7 +37,7 @@ from gnocchilite.model.policies import RAW, RAW_NS, SUMMARY_METHODS, ArchivePoli
 from gnocchilite.model.time import DAY_NS, HOUR_NS
 from gnocchilite.series.points import MAX_TIME_NS, Ints
 from gnocchilite.series.prometheus import is_histogram
-from gnocchilite.series.runs import floor_to
+from gnocchilite.series.runs import floor_to, locate
 
 _ROUNDS_PER_SPAN = 32  # so that about a 32nd more than is retained takes space
 _SERIES_AT_ONCE = 2**20
@@ -54,6 +58,31 @@ class _Round(NamedTuple):
     number: int
 
 
+class _Notice:
+    """How far series may be sealed. It holds only what the API refused already when it was noted."""
+
+    def __init__(self) -> None:
+        self.given_ns: int | None = None  # by uptime
+        self._noted: list[tuple[Ints, Ints]] = []  # the low words of keys, which are hashes, and times
+
+    def allowed(self, keys: Ints, stop_ns: Ints) -> Ints:
+        """Until notice is given it only notes what is asked, and allows nothing."""
+        if self.given_ns is None:
+            self._noted += [(keys[:, 1].copy(), stop_ns)] if len(keys) else []
+            return np.zeros_like(stop_ns)
+        [(words, until_ns)] = self._noted
+        positions, found = locate(words, keys[:, 1])
+        return np.where(found, np.minimum(stop_ns, until_ns[positions]), 0)
+
+    def give(self, uptime_ns: int) -> bool:
+        """False if there is nothing to give notice of."""
+        if self._noted:
+            words, until_ns = map(np.concatenate, zip(*self._noted, strict=True))
+            order = words.argsort()
+            self._noted, self.given_ns = [(words[order], until_ns[order])], uptime_ns
+        return bool(self._noted)
+
+
 class Expiry:
     """For one sack. A round looks only at the objects that a limit has crossed since the round before.
 
@@ -62,30 +91,32 @@ class Expiry:
 
     def __init__(self, sack: Sack, drain: Drain) -> None:
         self._sack, self._drain, self._last = sack, drain, _Round(None, 0, 0, 0)
+        self._waiting: _Plan | None = None  # a round that has given notice
 
-    def run(self, retention: Retention, max_rows: float) -> None:
-        """It does nothing if that would mean looking at more than `max_rows`, or behind a long backlog."""
-        sack, last = self._sack, self._last
+    def advance(self, retention: Retention, max_rows: float) -> bool:
+        """Go as far as can be done without waiting. Returns whether to call it again.
+
+        It does nothing if that would mean looking at more than `max_rows`, or behind a long backlog.
+        """
+        sack, plan = self._sack, self._waiting
+        if plan and plan.retention.identity != retention.identity:
+            plan = self._waiting = None
+        if plan and sack.stores.uptime() - (plan.notice.given_ns or 0) < NOTICE_NS:
+            return True
         base = sack.with_snapshot(lambda snapshot: snapshot)
         now_ns = sack.stores.trusted_clock()
         view = sack.with_snapshot(partial(view_of, sack), base.pointer)
         latest_ns = now_ns if retention.goes_by_clock else min(now_ns, view.last_ns)
-        if (policies := retention.identity) != last.policies or last.number >= _ROUNDS_PER_SPAN:
-            last = _Round(policies, 0, 0, 0)
-        has_moved = abs(latest_ns - last.latest_ns) >= min(
-            retention.shortest_raw_ns // _ROUNDS_PER_SPAN, DAY_NS
-        )
-        plan = _Plan(retention, last, latest_ns if has_moved else last.latest_ns, base.pointer.version)
+        plan = plan or self._plan(retention, latest_ns, base.pointer.version)
         due = [
             (run, part) for run, _ in view.runs for part in run.parts if part.rows and plan.is_due(run, part)
         ]
         if sum(part.rows for _, part in due) > max_rows:
-            return
+            return False
         try:
-            # A sample that has been accepted must be stored before its bucket is sealed.
             self._drain([sack.number] if due else [], _DRAIN_TIMEOUT_S)
         except Unavailable:
-            return
+            return True
         for content, step_ns in sorted(
             {(run.header.content, run.header.granularity_ns) for run, _ in due}, key=_index_last
         ):
@@ -96,7 +127,21 @@ class Expiry:
             ]
             for keys in _key_ranges(parts):
                 sack.until_committed(partial(_expire, sack, plan, now_ns, (content, step_ns, keys)))
-        self._last = _Round(policies, base.pointer.version, plan.latest_ns, last.number + has_moved)
+        if not self._waiting and plan.notice.give(sack.stores.uptime()):
+            self._waiting = plan
+            return True
+        number = plan.last.number + (plan.latest_ns != plan.last.latest_ns)
+        self._last, self._waiting = _Round(retention.identity, plan.version, plan.latest_ns, number), None
+        # What came during the notice needs a round of its own.
+        return plan.notice.given_ns is not None
+
+    def _plan(self, retention: Retention, latest_ns: int, version: int) -> "_Plan":
+        last = self._last
+        if retention.identity != last.policies or last.number >= _ROUNDS_PER_SPAN:
+            last = _Round(retention.identity, 0, 0, 0)
+        if abs(latest_ns - last.latest_ns) < min(retention.shortest_raw_ns // _ROUNDS_PER_SPAN, DAY_NS):
+            latest_ns = last.latest_ns
+        return _Plan(retention, last, latest_ns, version, _Notice())
 
 
 def _expire(
@@ -122,6 +167,7 @@ class _Plan(NamedTuple):
     last: _Round
     latest_ns: int
     version: int  # of the sack when the round began
+    notice: _Notice
 
     def spans_ns(self, content: Content, granularity_ns: int) -> set[int]:
         """The ages at which such rows may expire."""
@@ -210,9 +256,7 @@ class _Expiring(Change):
 
     def _cuts(self, keys: Ints, facts: Ints, granularity_ns: int) -> _core.Wanted:
         """What goes of these series' buckets, or of their samples, which it seals on the way."""
-        # Later rows move no limit yet, as the samples that are queued now may have been judged without them.
-        earlier = View([each for each in self.view.runs if each[0].header.order <= self._plan.version])
-        newest_ns = self.reader.last_times(earlier.rows, _core.Wanted(keys, 0, self._now_ns + 1))
+        newest_ns = self.reader.last_times(self.view.rows, _core.Wanted(keys, 0, self._now_ns + 1))
         cuts = [(keys[:0], newest_ns[:0], newest_ns[:0])]
         for policy, chosen in self._retention.by_policy(keys):
             counted_ns = counted_from(policy, newest_ns[chosen], self._now_ns)
@@ -246,6 +290,8 @@ class _Expiring(Change):
         former_ns = self.view.buckets.keys() - policy.stored_granularities_ns
         due = ((facts[:, 0] < stop_ns) & (start_ns < stop_ns)).nonzero()[0]
         due = due[~self._end_in_histograms(keys[due], start_ns[due], stop_ns[due])]
+        stop_ns[due] = self._plan.notice.allowed(keys[due], stop_ns[due])
+        due = due[start_ns[due] < stop_ns[due]]
         rows_each = self.sack.stores.tuning.rows_at_once(4)
         for some, from_ns, until_ns in pieces(facts[due], rows_each, alignment_ns(policy)):
             own = due[some]

@@ -24,7 +24,7 @@ from gnocchilite.series.runs import locate
 
 # The API judges a request again if this much time has passed by the time it is queued.
 JUDGEMENT_HOLDS_NS = 2 * SECOND_NS
-_NOTICE_NS = 3 * SECOND_NS
+NOTICE_NS = 3 * SECOND_NS
 
 
 class RawExpiry:
@@ -43,7 +43,7 @@ class RawExpiry:
             self._keys, self._until_ns = sack.with_snapshot(partial(_expired, sack))
             self._noted_ns, self._awaited = stores.uptime(), None
             return bool(len(self._keys))
-        if stores.uptime() - self._noted_ns < _NOTICE_NS:
+        if stores.uptime() - self._noted_ns < NOTICE_NS:
             return True
         if self._awaited is None:
             self._awaited = stores.incoming.newest([sack.number])

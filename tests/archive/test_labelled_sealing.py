@@ -121,7 +121,7 @@ def test_no_coarser_bucket_is_sealed_from_a_part_of_its_samples(sealing, change)
     else:
         sealing.choose("daily", DAYS)
     sealing.seal(range(35 * HOUR + 1, 4 * DAY, HOUR))
-    assert sealing.counts(DAY) == {1: 24, 2: 24, 3: 24}
+    assert sealing.counts(DAY) == {0: 24, 1: 24, 2: 24, 3: 24}
     assert dict.fromkeys(range(24), 1).items() <= sealing.counts(HOUR).items()
 
 
@@ -130,3 +130,26 @@ def test_a_new_method_comes_from_the_summaries_of_sealed_buckets(sealing):
     sealing.bench.indexer.policies.update(replace(sealing.policy, methods=frozenset({"count", "sum"})))
     assert list(sealing.node.samples("load")[frozen(SERIES)]) == [sealing.start + 3 * DAY]
     assert list(sealing.node.buckets("load", HOUR, "sum")[frozen(SERIES)].values()) == [3, 1, 1]
+
+
+def test_a_new_granularity_comes_from_finer_buckets_and_outlives_them(sealing):
+    policies, hours = sealing.bench.indexer.policies, Definition(HOUR * SECOND, 4 * 24)
+    policies.update(replace(sealing.policy, definitions=(hours,)))
+    sealing.seal(range(1, 108 * HOUR, HOUR))
+    policies.update(replace(sealing.policy, definitions=(hours, DAYS)))
+    # Half of the first day has expired, and the samples begin inside the fourth.
+    assert sealing.counts(DAY) == {1: 24, 2: 24, 3: 24, 4: 12}
+    for day in range(5, 10):
+        sealing.seal(range(day * DAY - 12 * HOUR + 1, day * DAY + 12 * HOUR, HOUR))
+    assert min(sealing.counts(HOUR)) > 5 * 24
+    assert sealing.counts(DAY) == dict.fromkeys(range(1, 9), 24) | {9: 12}
+
+
+def test_no_bucket_is_filled_from_finer_ones_that_began_inside_it(sealing):
+    sealing.start -= sealing.start % (5 * DAY)
+    sealing.choose("fives", Definition(5 * HOUR * SECOND, None))
+    sealing.seal(range(1, 37 * HOUR, HOUR))
+    sealing.choose("a", HOURS)
+    sealing.seal(range(37 * HOUR + 1, 4 * DAY, HOUR))
+    assert min(sealing.counts(HOUR)) == 10
+    assert sealing.counts(DAY) == {1: 24, 2: 24, 3: 24}

@@ -17,6 +17,7 @@ from gnocchilite.archive.format.manifest import Content, LabelledRun, Part
 from gnocchilite.archive.format.pages import column_order
 from gnocchilite.archive.labelled.buckets import buckets_of, pieces, read_table, write_table
 from gnocchilite.archive.labelled.change import Change, Output
+from gnocchilite.archive.labelled.fill import Filling
 from gnocchilite.archive.labelled.reading import sealed_until
 from gnocchilite.archive.labelled.retention import (
     SEALED_SETTING,
@@ -269,6 +270,8 @@ class _Expiring(Change):
             cuts.append(
                 (keys[chosen][has_expired], np.zeros_like(oldest_ns)[has_expired], oldest_ns[has_expired])
             )
+            if granularity_ns and (ending := chosen.nonzero()[0][has_expired]).size:
+                self._fill(policy, granularity_ns, keys[ending], facts[ending, 0], counted_ns[has_expired])
             # The first difference of a `rate:` would need a sample that is gone, so such a policy keeps all.
             if not granularity_ns and not policy.has_rate:
                 cuts += self._seal(policy, keys[chosen], facts[chosen], counted_ns)
@@ -313,6 +316,26 @@ class _Expiring(Change):
                 table = table[(table.times_ns >= first_ns) & (table.times_ns + step_ns <= end_ns)]
                 write_table(self._bucket_writer(policy, step_ns, columns), keys[own], table, columns)
             yield piece[0][is_plain], piece[1][is_plain], piece[2][is_plain]
+
+    def _fill(
+        self, policy: ArchivePolicy, finer_ns: int, keys: Ints, first_ns: Ints, counted_ns: Ints
+    ) -> None:
+        """Write the coarser buckets that reads have so far made of these, which are beginning to expire."""
+        for step_ns in policy.stored_granularities_ns:
+            if step_ns == finer_ns or step_ns % finer_ns:
+                continue
+            columns, runs = column_order(policy.methods | SUMMARY_METHODS), self.view.buckets.get(step_ns, ())
+            sealed_ns = sealed_until(self.reader, self.view, keys)
+            from_ns = np.maximum(first_ns, buckets_from(policy, step_ns, counted_ns))
+            until_ns = floor_to(sealed_ns, step_ns)
+            most = max(int((until_ns - from_ns).max()) // finer_ns, 1)
+            size = max(self.sack.stores.tuning.rows_at_once(len(columns)) // most, 1)
+            for some in (slice(start, start + size) for start in range(0, len(keys), size)):
+                wanted = _core.Wanted(keys[some], from_ns[some], until_ns[some])
+                had = read_table(self.reader, runs, wanted, ["count"])
+                filling = Filling(self.reader, self.view, keys[some], sealed_ns[some], step_ns, columns)
+                if len(table := filling.lacking(had, finer_ns, from_ns[some], until_ns[some])):
+                    write_table(self._bucket_writer(policy, step_ns, columns), keys[some], table, columns)
 
     def _end_in_histograms(self, keys: Ints, start_ns: Ints, stop_ns: Ints) -> np.ndarray:
         """Looking at the last sample spares reading all of such a series in every round."""

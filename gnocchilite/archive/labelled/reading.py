@@ -8,9 +8,11 @@ import numpy as np
 
 from gnocchilite import _core
 from gnocchilite.archive.labelled.buckets import buckets_of, hourly_summaries, read_table
+from gnocchilite.archive.labelled.fill import Filling, sources_of
 from gnocchilite.archive.labelled.retention import Retention, anything_from, buckets_from, counted_from
 from gnocchilite.archive.labelled.view import View, reader, view_of
 from gnocchilite.archive.sack import Sack, Stores
+from gnocchilite.archive.windows import ceil_to
 from gnocchilite.model.errors import Damaged, Unavailable
 from gnocchilite.model.labelled import NAME
 from gnocchilite.model.matchers import Matcher
@@ -19,7 +21,7 @@ from gnocchilite.model.sacks import Pointer
 from gnocchilite.model.time import HOUR_NS
 from gnocchilite.series.derive import derive
 from gnocchilite.series.points import MAX_TIME_NS, Ints, Table, is_absent
-from gnocchilite.series.runs import floor_to, settled_order
+from gnocchilite.series.runs import settled_order
 from gnocchilite.series.sets import SeriesSet
 from gnocchilite.series.summaries import combine
 from gnocchilite.storage.base import ObjectMissing
@@ -179,12 +181,15 @@ class Reading:
                 from_ns = self._unexpired(read, view, keys, start_ns)
             elif any(is_absent(values).any() for values in stored.columns.values()):
                 # A method that the policy has gained since may follow from what the buckets have.
-                names = sorted({*methods, *SUMMARY_METHODS, "count", "sum", "mean"})
+                names = sources_of(methods)
                 stored = derive(read_table(read, runs, wanted, names, max_points), granularity_ns, methods)
+            sealed_ns = sealed_until(read, view, keys, start_ns)
+            # Who wants summaries reads the finer ones itself, and a `rate:` needs the sample before.
+            if sealed_ns.any() and not SUMMARY_METHODS.issuperset(methods) and not has_rate(methods):
+                filling = Filling(read, view, keys, sealed_ns, granularity_ns, methods, max_points)
+                stored = self._filled(filling, stored, from_ns, stop_ns)
             # A bucket that begins before the samples do cannot be computed from them.
-            from_ns = -floor_to(
-                -np.maximum(from_ns, sealed_until(read, view, keys, start_ns)), granularity_ns
-            )
+            from_ns = ceil_to(np.maximum(from_ns, sealed_ns), granularity_ns)
             computed = _Computing(read, view, granularity_ns, methods, stop_ns, max_points)
             table = Table.concatenate(
                 [stored, *computed.in_chunks(keys, from_ns, self._stores.tuning.rows_at_once(4))]
@@ -192,6 +197,17 @@ class Reading:
             return table[settled_order(table.keys, table.times_ns, last_wins=False)] if len(stored) else table
 
         return self._with_keys(keys, read_buckets)
+
+    def _filled(self, filling: Filling, table: Table, from_ns: Ints, stop_ns: int) -> Table:
+        """With the buckets that were not sealed in this granularity, but follow from finer ones."""
+        read, view, keys, sealed_ns, step_ns, *_ = filling
+        until_ns = ceil_to(sealed_ns, step_ns).clip(max=stop_ns)
+        for finer_ns in sorted(view.buckets, reverse=True):
+            if finer_ns < step_ns and not step_ns % finer_ns:
+                kept_ns = np.maximum(from_ns, self._unexpired(read, view, keys, int(from_ns.min()), finer_ns))
+                table = Table.concatenate([table, filling.lacking(table, finer_ns, kept_ns, until_ns)])
+                table = table[settled_order(table.keys, table.times_ns, last_wins=False)]
+        return table
 
     def buckets_from(self, keys: Ints, granularity_ns: int, start_ns: int) -> Ints:
         """For each series, the later of `start_ns` and the time before which those buckets have expired."""

@@ -15,16 +15,17 @@ from gnocchilite.ingest.drops import DropRules
 from gnocchilite.ingest.quotas import Quotas
 from gnocchilite.ingest.sources import PROMETHEUS_TYPE
 from gnocchilite.model.errors import Conflict, Damaged, Unavailable
-from gnocchilite.model.labelled import TENANT
+from gnocchilite.model.labelled import NAME, TENANT
 from gnocchilite.model.matchers import Matcher, parse_selector
 from gnocchilite.model.metrics import tenant_of
 from gnocchilite.operations.backup import archive_backlog
 from gnocchilite.operations.copying import paced
 from gnocchilite.query.tenant_limits import NO_LIMITS, TenantLimits
-from gnocchilite.series.points import MAX_TIME_NS, Ints
+from gnocchilite.series.points import MAX_TIME_NS, NO_INTS, Ints
 from gnocchilite.storage import Range
 
 _ATTEMPTS = 30  # at a sack whose upkeep keeps replacing the same objects
+_OTLP_RESOURCE = "otel_resource"  # the label with the digest of a resource's attributes
 
 
 class Eraser:
@@ -85,6 +86,9 @@ class Eraser:
         self._empty_the_queue()
         self._clean_set_aside(keys)
         self._say("Rewriting the archives")
+        # These go first, since an interrupted run finds them again only by their `target_info`.
+        if len(of_resources := self._indexed(self._selectors_of_otlp_resources())):
+            self._archive.labelled.delete(of_resources)
         self._archive.labelled.delete(self._series())
         self._forget_settings()
         progress = paced(self._say)
@@ -96,8 +100,23 @@ class Eraser:
         self._require_nothing_left(keys)
 
     def _series(self) -> Ints:
-        reading = self._archive.labelled.reading()
-        return np.unique(np.concatenate([reading.indexed([each]) for each in self._selectors]), axis=0)
+        return self._indexed([*([each] for each in self._selectors), *self._selectors_of_otlp_resources()])
+
+    def _indexed(self, selectors: Sequence[Sequence[Matcher]]) -> Ints:
+        found = list(map(self._archive.labelled.reading().indexed, selectors))
+        return np.unique(np.concatenate(found), axis=0) if found else NO_INTS
+
+    def _selectors_of_otlp_resources(self) -> list[list[Matcher]]:
+        """Only `target_info` has the attributes of an OTLP resource, and so one that names its owner."""
+        reading, selectors = self._archive.labelled.reading(), []
+        for owner in (each for each in self._selectors if each.label != TENANT):
+            info, names_no_owner = [Matcher(NAME, "=", "target_info"), owner], Matcher(owner.label, "=", "")
+            for tenant in reading.label_values(TENANT, info, 0, MAX_TIME_NS):
+                # Any tenant can copy a digest, so it counts only among the series of the same one.
+                same = Matcher(TENANT, "=", tenant)
+                for digest in reading.label_values(_OTLP_RESOURCE, [*info, same], 0, MAX_TIME_NS):
+                    selectors.append([Matcher(_OTLP_RESOURCE, "=", digest), same, names_no_owner])
+        return selectors
 
     def _forget_settings(self) -> None:
         """Its quota and limits, and the rules that are for it alone. They name it."""

@@ -31,6 +31,7 @@ from gnocchilite.operations import erase as erase_module
 from gnocchilite.query.tenant_limits import Limits, TenantLimits
 from tests.harness import Api, Service
 from tests.indexer.support import DEPLOYED, new_url
+from tests.ingest import test_otlp as otlp
 from tests.ingest.support import write_request
 from tests.operations.support import START, check, flip, new_metric, post, roll_all, sack_of, values
 from tests.promql.support import PROTOBUF
@@ -268,6 +269,16 @@ def test_gnocchi_s_route_for_prometheus_hides_no_owner(api, capsys):
     send({"job": "c", TENANT: STAYS}, {"job": "d", "team": GONE})
     assert run(api, project=GONE) == 1
     assert "1 metrics of other tenants, on resources of type prometheus" in capsys.readouterr().out
+
+
+def test_the_series_of_an_otlp_resource_that_names_the_project_go(api):
+    for project, job, own in ((GONE, "a", {}), (GONE, "b", {"project_id": STAYS}), (STAYS, "c", {})):
+        gauge = otlp.metric("m", "gauge", otlp.point(asInt=1, **otlp.attributes(own)))
+        api.ok("POST", otlp.PATH, otlp.request(gauge, resource={"service.name": job, "project.id": project}))
+    copied = {"__name__": "m", "job": "d", "otel_resource": otlp.digest({"project.id": GONE})}
+    api.ok("POST", "/prometheus/api/v1/write", write_request((copied, [(START * 1000, 1)])), "ada", PROTOBUF)
+    assert run(api, project=GONE) == 0
+    assert stored_labels(api) == [("ada", "d"), ("admin", "b"), ("admin", "c"), ("admin", "c")]
 
 
 def test_all_that_a_creator_made_goes(anywhere):

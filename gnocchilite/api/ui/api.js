@@ -70,9 +70,6 @@ export const get = async (segments, query = {}, options = {}) =>
 
 export const remove = (segments) => request(v1Path(segments, {}), { method: "DELETE" });
 
-export const post = (segments, query, body) =>
-  get(segments, query, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
-
 // A value may be a bare NaN or Infinity, which JSON.parse refuses. It becomes a string.
 export async function measures(metricId, query) {
   const { text, headers } = await request(v1Path(["metric", metricId, "measures"], query));

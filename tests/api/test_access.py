@@ -185,14 +185,15 @@ def scopes_of(operation):
     """The tokens with which those whom a route admits may call it."""
     method, path = operation.split()
     if CASES[operation].admitted == PUBLIC or re.search(
-        "whoami| /ui|/rules|buildinfo|runtimeinfo|/prometheus$|exemplars|format_query|^GET /influxdb/query",
+        "whoami| /ui|/rules|buildinfo|runtimeinfo|/prometheus$|exemplars|^GET /influxdb/query",
         operation,
     ):
         return {"read", "write"}  # nothing of anyone's is there
     if "/token" in path:
         return set()
     if method == "GET" or (
-        method == "POST" and re.search(f"search|aggregat|{PROM}/(query|series|label|export|read)", path)
+        method == "POST"
+        and re.search(f"search|aggregat|{PROM}/(query|format|series|label|export|read)", path)
     ):
         return {"read"}
     sends = method == "POST" and not re.search("_rule|delete_series", path)

@@ -23,21 +23,21 @@ from benchmarks.stores import Gnocchilite, Prometheus, Store, VictoriaMetrics
 from benchmarks.values import readings, stamps
 
 FIGURES = {
-    "steady": Compared("scraped samples per CPU second", True, 0.7),
-    "new": Compared("series per CPU second", True, 0.6),
-    "backfill": Compared("samples per CPU second, 60 to a series", True, 0.5),
-    "post_50": Compared("CPU µs for a request of 50 measures", False, 0.25),
-    "post_1": Compared("CPU µs for a request of one measure", False, 0.3),
-    "stat": Compared("ms, one series now", False, 0.33),
-    "labels": Compared("ms, a label's values", False, 0.5),
-    "cpu_1h": Compared("ms, a host's CPU by mode, for an hour", False, 0.6),
-    "cpu_24h": Compared("ms, the same for a day", False, 0.75),
-    "sum": Compared("ms, rates of 20 series a host, by mode", False, 0.75),
-    "topk": Compared("ms, the top 5 rates of 2 series a host", False, 0.75),
-    "quantile": Compared("ms, of a histogram of 12 series a host", False, 0.75),
-    "bytes": Compared("per sample of a day's series, with the index", False, 0.75),
-    "churn": Compared("bytes per series of an hour, with the index", False, 0.5),
-    "memory": Compared("MiB (PSS) after the queries", False, 0.5),
+    "steady": Compared("scraped samples per CPU second", True, 1.5),
+    "new": Compared("series per CPU second", True, 2),
+    "backfill": Compared("samples per CPU second, 60 to a series", True, 1.2),
+    "post_50": Compared("CPU µs for a request of 50 measures", False, 0.35),
+    "post_1": Compared("CPU µs for a request of one measure", False, 0.4),
+    "stat": Compared("ms, one series now", False, 0.5),
+    "labels": Compared("ms, a label's values", False, 0.8),
+    "cpu_1h": Compared("ms, a host's CPU by mode, for an hour", False, 1),
+    "cpu_24h": Compared("ms, the same for a day", False, 1),
+    "sum": Compared("ms, rates of 20 series a host, by mode", False, 1.5),
+    "topk": Compared("ms, the top 5 rates of 2 series a host", False, 1.3),
+    "quantile": Compared("ms, of a histogram of 12 series a host", False, 1.5),
+    "bytes": Compared("per sample of a day's series, with the index", False, 1),
+    "churn": Compared("bytes per series of an hour, with the index", False, 1),
+    "memory": Compared("MiB (PSS) after the queries", False, 0.8),
 }
 HOUR_S, DAY_S = 3600, 86400
 HOUR = HOUR_S // SCRAPE_S  # in scrapes

@@ -429,11 +429,18 @@ class Reader:
 REPLICA_REACH_NS: int
 
 def merge_replicas(
-    counts: _Ints, times_ns: _Ints, values: _Floats, groups: _Ints, for_rates: bool
-) -> tuple[_Ints, _Ints, list[tuple[int, float, float]]]:
+    counts: _Ints,
+    times_ns: _Ints,
+    values: _Floats,
+    histograms: Histograms | None,
+    groups: _Ints,
+    for_rates: bool,
+    for_counters: bool,
+) -> tuple[_Ints, _Ints, list[tuple[int, float, float]], tuple[_Floats, Histograms] | None]:
     """Consecutive series of one group as one: the new counts, and the rows that count.
 
-    `for_rates`, it also lists each place at which the replica changes, with its weight and its `lost`.
+    With either flag, it also lists each place at which the replica changes, with its weight and its `lost`.
+    `for_counters`, if histograms need correcting at such a place, it also gives new values for all the rows.
     """
 
 # PromQL
@@ -502,6 +509,7 @@ def running_totals(
     """For each row of series of deltas, the total of its series up to it. A staleness marker stays.
 
     A delta that cannot be added to those before it, for its type or its buckets, begins the total anew.
+    A zero adds nothing to a histogram. If it begins a series of them, it is an empty one.
     """
 
 def series_totals(

@@ -3,9 +3,11 @@
 //! The first replica's samples all count, and each later one only fills the gaps that are left. What becomes
 //! of a sample depends on nothing further than `REACH_NS` from it, so every query sees the same series.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::samples::{is_stale, rows_of};
+use crate::histogram::{Histogram, ResetHint};
+use crate::samples::{Samples, histogram_place, is_stale, rows_of};
 
 /// The longest scrape interval at which two replicas' samples are known for the same scrape.
 pub const REACH_NS: i64 = 600_000_000_000;
@@ -16,6 +18,8 @@ pub struct Merged {
     /// The rows that count, series by series and in time order.
     pub rows: Vec<i64>,
     pub handovers: Vec<Handover>,
+    /// What was gained at each handover between histograms that are not of the same counter, by its place.
+    gains: HashMap<usize, Histogram>,
 }
 
 /// Where a row is of another replica than the row before: its place among the merged rows, the part of a
@@ -26,27 +30,81 @@ pub type Handover = (usize, f64, f64);
 struct Replicas<'a> {
     times_ns: &'a [i64],
     values: &'a [f64],
+    histograms: &'a [Histogram],
     each: &'a [Range<usize>],
 }
 
 /// Consecutive series that have the same entry in `groups` are replicas.
 ///
 /// Usually each scrape counts once. `for_rates`, a gap is filled right up to its ends instead, as a rate is
-/// not extrapolated over more than one interval. Only then are the handovers listed.
-pub fn merge(counts: &[i64], times_ns: &[i64], values: &[f64], groups: &[i64], for_rates: bool) -> Merged {
+/// not extrapolated over more than one interval. The handovers are listed then, and `for_counters`.
+pub fn merge(
+    counts: &[i64],
+    times_ns: &[i64],
+    values: &[f64],
+    histograms: &[Histogram],
+    groups: &[i64],
+    for_rates: bool,
+    for_counters: bool,
+) -> Merged {
+    let lists_handovers = for_rates || for_counters;
     let (series, mut merged, mut start) = (rows_of(counts).collect::<Vec<_>>(), Merged::default(), 0);
     for group in groups.chunk_by(|one, other| one == other) {
-        let replicas = Replicas { times_ns, values, each: &series[start..start + group.len()] };
+        let replicas = Replicas { times_ns, values, histograms, each: &series[start..start + group.len()] };
         start += group.len();
         let samples = replicas.samples(for_rates);
-        let rows = if for_rates { samples } else { replicas.with_markers(samples) };
-        for (place, pair) in (merged.rows.len() + 1..).zip(rows.windows(2)).filter(|_| for_rates) {
-            merged.handovers.extend(replicas.handover(place, pair[0], pair[1]));
+        let rows = if lists_handovers { samples } else { replicas.with_markers(samples) };
+        for (place, pair) in (merged.rows.len() + 1..).zip(rows.windows(2)).filter(|_| lists_handovers) {
+            if let Some((handover, gain)) = replicas.handover(place, pair[0], pair[1]) {
+                merged.handovers.push(handover);
+                merged.gains.extend(gain.filter(|_| for_counters).map(|gain| (place, gain)));
+            }
         }
         merged.counts.push(rows.len() as i64);
         merged.rows.extend(rows.iter().map(|&row| row as i64));
     }
     merged
+}
+
+impl Merged {
+    /// The merged rows' values and histograms, if any handover between histograms needs correcting.
+    ///
+    /// One number cannot correct a histogram, so from there on the series adds up its gains, until a reset.
+    pub fn continued(&self, values: &[f64], histograms: &[Histogram]) -> Option<(Vec<f64>, Vec<Histogram>)> {
+        if self.gains.is_empty() {
+            return None;
+        }
+        let (mut out, stored) = (Samples::default(), |place: usize| values[self.rows[place] as usize]);
+        for places in rows_of(&self.counts) {
+            out.begin_series();
+            let mut is_shifted = false;
+            for place in places {
+                let Some(now) = histogram_in(histograms, stored(place)) else {
+                    is_shifted = false;
+                    out.push(0, stored(place));
+                    continue;
+                };
+                let gain = self.gains.get(&place).cloned().or_else(|| {
+                    let before = is_shifted.then(|| histogram_in(histograms, stored(place - 1)))??;
+                    gain_between(before, now)
+                });
+                let total = gain.and_then(|gain| gain.plus(out.histograms.last()?));
+                let reset_hint = if is_shifted { ResetHint::Reset } else { now.reset_hint };
+                is_shifted = total.is_some();
+                out.push_histogram(0, total.unwrap_or_else(|| Histogram { reset_hint, ..now.clone() }));
+            }
+        }
+        Some((out.values, out.histograms))
+    }
+}
+
+fn histogram_in(histograms: &[Histogram], value: f64) -> Option<&Histogram> {
+    histograms.get(histogram_place(value)?)
+}
+
+/// There is none over a reset.
+fn gain_between(before: &Histogram, now: &Histogram) -> Option<Histogram> {
+    if now.is_reset_since(before) { None } else { now.clone().minus(before) }
 }
 
 impl Replicas<'_> {
@@ -120,24 +178,51 @@ impl Replicas<'_> {
         kept
     }
 
-    fn handover(&self, place: usize, before: usize, row: usize) -> Option<Handover> {
+    /// With the gain that stands in for the step between two histograms, if it needs one.
+    fn handover(&self, place: usize, before: usize, row: usize) -> Option<(Handover, Option<Histogram>)> {
         let old = self.each.iter().find(|replica| replica.contains(&before))?;
         let new = self.each.iter().find(|replica| replica.contains(&row)).filter(|&new| new != old)?;
         let share = (self.times_ns[row] - self.times_ns[before]) as f64 / self.interval_ns(new, row) as f64;
-        Some((place, share.min(1.0), self.correction(old, new, before, row).unwrap_or(f64::NAN)))
+        let around = self.around(old, new, before, row);
+        let correction = around.and_then(|rows| self.correction(rows)).unwrap_or(f64::NAN);
+        Some(((place, share.min(1.0), correction), around.and_then(|rows| self.histogram_gain(rows))))
     }
 
-    /// If one replica's own samples around the two rows show that they cannot be of the same counter.
-    fn correction(&self, old: &Range<usize>, new: &Range<usize>, before: usize, row: usize) -> Option<f64> {
+    /// The two rows, between the nearest samples of one replica that enclose them both.
+    fn around(
+        &self,
+        old: &Range<usize>,
+        new: &Range<usize>,
+        before: usize,
+        row: usize,
+    ) -> Option<[usize; 4]> {
         let (from_ns, to_ns) = (self.times_ns[before], self.times_ns[row]);
         let in_new =
             self.samples_in(new.start..self.after(new, from_ns)).next_back().map(|first| (first, row));
         let in_old = self.samples_in(self.after(old, to_ns - 1)..old.end).next().map(|last| (before, last));
         let took_ns = |&(first, last): &(usize, usize)| self.times_ns[last] - self.times_ns[first];
         let around = in_new.into_iter().chain(in_old).min_by_key(took_ns)?;
-        let gain = self.values[around.1] - self.values[around.0];
-        let change = self.values[row] - self.values[before];
-        (took_ns(&around) <= REACH_NS && gain >= 0.0 && (change < 0.0 || change > gain))
-            .then(|| gain * (to_ns - from_ns) as f64 / took_ns(&around) as f64 - change)
+        (took_ns(&around) <= REACH_NS).then_some([around.0, before, row, around.1])
+    }
+
+    /// The part of the outer rows' gain that falls between the inner ones.
+    fn inner_share(&self, rows: [usize; 4]) -> f64 {
+        let [first_ns, from_ns, to_ns, last_ns] = rows.map(|row| self.times_ns[row]);
+        (to_ns - from_ns) as f64 / (last_ns - first_ns) as f64
+    }
+
+    /// If the outer rows show that the inner ones cannot be of the same counter.
+    fn correction(&self, rows: [usize; 4]) -> Option<f64> {
+        let [first, before, now, last] = rows.map(|row| self.values[row]);
+        let (gain, change) = (last - first, now - before);
+        (gain >= 0.0 && (change < 0.0 || change > gain)).then(|| gain * self.inner_share(rows) - change)
+    }
+
+    /// Likewise.
+    fn histogram_gain(&self, rows: [usize; 4]) -> Option<Histogram> {
+        let [first, before, now, last] = rows.map(|row| histogram_in(self.histograms, self.values[row]));
+        let all = [first?, before?, now?, last?];
+        let is_one_counter = all.windows(2).all(|pair| !pair[1].is_reset_since(pair[0]));
+        Some(gain_between(all[0], all[3]).filter(|_| !is_one_counter)?.times(self.inner_share(rows)))
     }
 }

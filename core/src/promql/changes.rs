@@ -30,6 +30,12 @@ pub fn is_reset(series: &Columns, row: usize) -> bool {
     }
 }
 
+/// The step from one replica's counter to another's is no reset.
+#[inline]
+pub fn is_own_reset(series: &Columns, row: usize) -> bool {
+    known_loss(series, row).is_none() && is_reset(series, row)
+}
+
 /// Whether this row has another value than the one before.
 #[inline]
 pub fn differs(series: &Columns, row: usize) -> bool {
@@ -210,11 +216,12 @@ pub fn latest(
         let is_rate = change == Change::Rate;
         let divisor =
             if is_rate { (series.times_ns[last] - series.times_ns[last - 1]) as f64 / 1e9 } else { 1.0 };
-        let began_anew = is_rate && is_reset(series, last);
+        let began_anew = is_rate && is_own_reset(series, last);
         match (series.histogram(last - 1), series.histogram(last)) {
             (None, None) => {
                 let before = if began_anew { 0.0 } else { series.values[last - 1] };
-                out.push_float(step, (series.values[last] - before) / divisor);
+                let gain = series.values[last] - before;
+                out.push_float(step, known_loss(series, last).map_or(gain, |lost| gain + lost) / divisor);
             }
             (Some(before), Some(now)) => {
                 let gain = if began_anew { Some(now.clone()) } else { now.clone().minus(before) };

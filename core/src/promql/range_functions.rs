@@ -77,7 +77,7 @@ impl RangeFunction {
             "idelta" => {
                 (Samples, |job| changes::latest(Change::Delta, &job.series, job.frame, job.out, job.meter))
             }
-            "resets" => (Samples, |job| job.count_pairs(changes::is_reset)),
+            "resets" => (Samples, |job| job.count_pairs(changes::is_own_reset)),
             "changes" => (Samples, |job| job.count_pairs(changes::differs)),
             _ => return Err(super::unknown(name)),
         };

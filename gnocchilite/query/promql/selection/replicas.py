@@ -14,8 +14,12 @@ MARGIN_NS = _core.REPLICA_REACH_NS  # so much more is read on each side, as it d
 
 def merge(samples: Samples, spans: Spans, places: Ints, function: str) -> tuple[Samples, Spans]:
     """A series for each place. The spans are those of `one_of_each`."""
-    counts, rows, handovers = _core.merge_replicas(*samples[:3], places, function in CHANGES)
+    counts, rows, handovers, continued = _core.merge_replicas(
+        *samples[:4], places, function in CHANGES, function in COUNTERS
+    )
     samples = take(samples, rows, counts)
+    if continued:
+        samples = samples._replace(values=continued[0], histograms=continued[1])
     if handovers:
         weights, lost = np.ones(len(rows)), np.full(len(rows), np.nan)
         at, shares, corrections = map(list, zip(*handovers, strict=True))

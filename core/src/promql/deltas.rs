@@ -21,6 +21,7 @@ impl Total {
     fn add(&mut self, value: f64, histograms: &[Histogram]) {
         match (&mut *self, histogram_place(value).and_then(|place| histograms.get(place))) {
             (Self::Float(sum), None) => sum.absorb(&value.into()),
+            (Self::Histogram(..), None) if value == 0.0 => {}
             (Self::Histogram(sum, is_custom), Some(delta)) if *is_custom == delta.is_custom() => {
                 sum.add(delta)
             }
@@ -46,10 +47,18 @@ impl Totals {
 }
 
 /// For each row, the total of its series up to it. A staleness marker stays as it is.
+///
+/// A zero adds nothing to a histogram. If it begins a series of them, it is an empty one.
 pub fn running_totals(counts: &[i64], values: &[f64], histograms: &[Histogram]) -> Totals {
     let mut totals = Totals::default();
     for rows in rows_of(counts) {
         let mut total = Total::Float(Sum::default());
+        if let [0.0, next, ..] = values[rows.clone()]
+            && let Some(next) = histogram_place(next).and_then(|place| histograms.get(place))
+        {
+            let empty = Histogram { sum: 0.0, ..next.clone().times(0.0) };
+            total = Total::Histogram(Box::new((&empty).into()), empty.is_custom());
+        }
         for &value in &values[rows] {
             if is_stale(value) {
                 totals.values.push(value);

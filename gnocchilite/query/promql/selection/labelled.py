@@ -21,7 +21,7 @@ from gnocchilite.query.promql.selection.planner import Part, Planner, period_of
 from gnocchilite.query.promql.selection.stores import Keys, LabelledStore, Period
 from gnocchilite.series.points import Ints, Mask
 
-_IS_DELTA = Matcher(TEMPORALITY, "!=", "")
+_IS_DELTA, _IS_NO_DELTA = Matcher(TEMPORALITY, "=", "delta"), Matcher(TEMPORALITY, "=", "")
 
 
 class Series(NamedTuple):
@@ -64,8 +64,10 @@ class Labelled:
 
     def find_with_replicas(self, matchers: Sequence[Matcher], period: Period) -> Series:
         """A replica that stopped just outside the period has a say in which of the other's samples count."""
-        series = self._find(matchers, period)
-        return self._find(matchers, period.widened(replicas.MARGIN_NS)) if series.has_lone_replica else series
+        series = self._joined(*self._living(matchers, period))
+        if series.has_lone_replica:
+            return self._joined(*self._living(matchers, period.widened(replicas.MARGIN_NS)))
+        return series
 
     def series(self, matchers: Sequence[Matcher], period: Period, limit: int | None) -> LabelSets:
         """At least `limit` of them, if there are so many."""
@@ -98,8 +100,20 @@ class Labelled:
         self._budget.reserve(2 * labels.size_bytes)
         return keys, labels.without_pair(TENANT, self._viewer.tenant)
 
+    def _living(self, matchers: Sequence[Matcher], period: Period) -> tuple[Keys, LabelSets]:
+        """A series of deltas lives on while it is idle."""
+        since_idle = Period.between(period.start_ns - deltas.IDLE_NS, period.stop_ns)
+        delta_keys, delta_labels = self.stored([*matchers, _IS_DELTA], since_idle)
+        if not len(delta_keys):
+            return self.stored(matchers, period)
+        keys, labels = self.stored([*matchers, _IS_NO_DELTA], period)
+        self._budget.allow_series(len(keys) + len(delta_keys))
+        return np.concatenate([keys, delta_keys]), LabelSets.concatenate([labels, delta_labels])
+
     def _find(self, matchers: Sequence[Matcher], period: Period, enough: int | None = None) -> Series:
-        keys, labels = self.stored(matchers, period, enough)
+        return self._joined(*self.stored(matchers, period, enough))
+
+    def _joined(self, keys: Keys, labels: LabelSets) -> Series:
         if not labels.has_any([TEMPORALITY, *self._replica_labels]):
             return Series(labels, keys, np.arange(len(keys)))
         order = labels.sorted_rows()

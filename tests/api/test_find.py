@@ -120,6 +120,13 @@ def test_words_may_lie_in_a_name_and_in_its_resource(cloud):
     assert found(cloud, "web-17 load", limit=1) == WEB_17
 
 
+@pytest.mark.parametrize("text", ['job!="node"', '{job!="node"}', ' {job!~"n.*", '])
+def test_a_selector_may_only_leave_out(api, text):
+    write(api, {"__name__": "up", "job": "node"}, {"__name__": "up", "job": "mail"})
+    api.ok("POST", "/v1/metric", {"name": "heat", **LOW})
+    assert found(api, text, refresh="true") == {"metric": ["heat of None"], "series": ["up mail"]}
+
+
 def test_ids_are_found(cloud):
     [resource] = ask(cloud, "mail")["groups"][0]["results"]
     metric_id = cloud.ok("GET", f"/v1/resource/server/{resource['id']}/metric/cpu.util")["id"]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gnocchilite._core import MAX_WORDS
 from gnocchilite.model.errors import Invalid
+from gnocchilite.model.labelled import NAME
 from gnocchilite.model.matchers import Matcher, parse_selector
 from gnocchilite.model.text import check_text
 
@@ -36,7 +37,9 @@ class Wanted(NamedTuple):
 def parse(text: str) -> Wanted:
     check_text("q", text, MAX_LENGTH)
     if text.rstrip().endswith("}") or _OPERATOR.search(text):
-        for selector in (text, f"{{{text}}}"):
+        inner = text.strip().removeprefix("{").removesuffix("}").rstrip(", ")
+        # Every series has a name, and without that matcher PromQL refuses `job!="node"`.
+        for selector in (text, f'{{{inner}, {NAME}!=""}}'):
             with suppress(Invalid):
                 return Wanted(matchers=parse_selector(selector))
     words = tuple(word for word in map(_word, _WORD.finditer(text)) if word.label or word.text)

@@ -130,3 +130,20 @@ def test_a_listing_applies_roles_together_with_ownership_and_type(policy_file):
         api.ok("POST", "/v1/resource/vm", {"id": user}, user)
     assert [len(api.ok("GET", "/v1/resource/vm", user=user)) for user in ("ada", "audit")] == [1, 2]
     assert api.call("GET", "/v1/resource/vm", user="guest").status_code == 403
+
+
+def test_rejected_measures_name_a_resource_only_to_those_who_may_search_it(policy_file):
+    api = api_with(policy_file, '"search resource": "role:admin"')
+    api.ok("POST", "/v1/resource_type", {"name": "box", "attributes": {"name": {"type": "string"}}})
+    body = {"id": "box-1", "name": "secret", "metrics": {"heat": {"archive_policy_name": "low"}}}
+    path = f"/v1/metric/{api.ok('POST', '/v1/resource/box', body, 'ada')['metrics']['heat']}/measures"
+    for timestamp in ("2024-06-01", "2020-06-01"):
+        api.call("POST", path, [{"timestamp": timestamp, "value": 1}], "ada")
+        api.drain()
+
+    def names(user, word):
+        return [row["resource_name"] for row in api.ok("GET", f"/v1/rejected?search={word}", user=user)]
+
+    assert names("admin", "secret") == ["secret"]
+    assert (names("ada", "box-1"), names("ada", "secret"), names("bob", "box-1")) == (["box-1"], [], [])
+    api.close()

@@ -1,6 +1,5 @@
 """Recent measures that were late, skipped, refused or dropped."""
 
-import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any, get_args
@@ -15,6 +14,7 @@ from gnocchilite.api.http.requests import single_param
 from gnocchilite.indexer.rejections import NAMING_ATTRIBUTES, Narrowing, Rejection, RejectionKind
 from gnocchilite.model.access import Caller
 from gnocchilite.model.errors import Forbidden, Invalid
+from gnocchilite.model.filters import Filter, Or
 from gnocchilite.model.metrics import Metric, key_of, tenant_of
 from gnocchilite.model.resource_types import GENERIC
 from gnocchilite.model.resources import Resource
@@ -32,8 +32,7 @@ class Rejected:
     def on_get(self, req: falcon.Request, resp: falcon.Response) -> None:
         caller, limit = req.context.caller, limit_param(req, req.context.options.max_limit)
         readable = self._access.metric_filter(caller, "get measures")
-        named = self._access.resource_filter(caller, _SEEING, GENERIC)
-        narrowing = Narrowing(_equalities(req), _words(req), named)
+        narrowing = Narrowing(_equalities(req), _words(req), self._named(caller))
         rows = self._indexer.rejections.search(caller.creator, readable, limit, _offset(req), narrowing)
         metrics = self._indexer.metrics.by_keys(
             [row.metric_key for row in rows if row.metric_key is not None]
@@ -42,10 +41,16 @@ class Rejected:
         names = {id: self._name(caller, each) for id, each in self._indexer.resources.by_ids(ids).items()}
         send_json(resp, [_shape(row, metrics.get(row.metric_key or -1), names) for row in rows])
 
+    def _named(self, caller: Caller) -> Filter:
+        """A caller who may search no resource still sees their rows."""
+        try:
+            return self._access.resource_filter(caller, _SEEING, GENERIC)
+        except Forbidden:
+            return Or(())
+
     def _name(self, caller: Caller, resource: Resource) -> str:
         """Whoever may read a metric sees its resource's original id, but not always its attributes."""
-        with contextlib.suppress(Forbidden):
-            self._access.enforce_on_resource(caller, _SEEING, resource)
+        if self._access.allows_on_resource(caller, _SEEING, resource):
             for attribute in NAMING_ATTRIBUTES:
                 if name := resource.attributes.get(attribute):
                     return str(name)

@@ -92,6 +92,13 @@ def test_a_slash_after_ui_keeps_the_view(visit, service):
     assert address(page) == view
 
 
+def test_a_doubled_slash_keeps_the_links_on_this_host(visit, service):
+    page = visit()
+    page.goto(f"{service.url}//metric/ui")
+    page.get_by_role("link", name="Health").click()
+    expect(page).to_have_url(f"{service.url}/metric/ui?tab=health")
+
+
 def test_another_server_keeps_what_it_has_of_the_metric_method_and_granularity(visit, service):
     def add(name, policy, value, *metrics):
         return add_server(

@@ -7,7 +7,8 @@ export const view = () => Object.fromEntries(new URLSearchParams(location.search
 // The address of this view with some parts changed. An empty part is left out.
 export function addressWith(changes) {
   const parts = Object.entries({ ...view(), ...changes }).filter(([, value]) => value);
-  return `${location.pathname}?${new URLSearchParams(parts)}`.replace(/\?$/, "");
+  const path = location.pathname.replace(/^\/+/, "/"); // As a link, `//ui` would name another host.
+  return `${path}?${new URLSearchParams(parts)}`.replace(/\?$/, "");
 }
 
 // The changes that put something else in the plot, and keep the search and the time range.

@@ -7,6 +7,8 @@ from urllib.parse import urlencode
 import numpy as np
 import pytest
 
+from gnocchilite.archive.archive import Archive
+from gnocchilite.model.errors import Damaged
 from gnocchilite.query.search import search
 from gnocchilite.query.search.indexed import _first
 from tests.api.resource_support import member
@@ -225,6 +227,17 @@ def test_it_says_when_it_has_not_searched_everything(api, monkeypatch):
     assert ask(api, "up")["warnings"] == []
     monkeypatch.setattr(search, "MAX_ENTRIES", 0)
     assert "Only the newest series" in ask(api, "up")["warnings"][0]
+
+
+def test_a_sack_that_cannot_be_archived_does_not_end_every_search(api, monkeypatch):
+    def fail(self, number):
+        raise Damaged("A part is damaged")
+
+    api.ok("POST", "/v1/metric", {"name": "heat", **LOW}, "sam")
+    write(api, {"__name__": "up"})
+    monkeypatch.setattr(Archive, "process", fail)
+    assert found(api, "heat", "sam", refresh="true") == {"metric": ["heat of None"]}
+    assert "waiting in the queue" in ask(api, "up", refresh="true")["warnings"][0]
 
 
 def test_the_first_few_are_those_of_a_whole_sort():

@@ -9,7 +9,7 @@ import numpy as np
 from gnocchilite.backends import Backends
 from gnocchilite.config.query import PromqlOptions, QueryOptions
 from gnocchilite.model.access import AccessRules, Caller, metric_target
-from gnocchilite.model.errors import Unavailable
+from gnocchilite.model.errors import Damaged, Unavailable
 from gnocchilite.model.labelled import TEMPORALITY, TENANT
 from gnocchilite.model.text import uuid_text
 from gnocchilite.query.limits import QueryBudget, own_limits
@@ -47,7 +47,7 @@ class Search:
         """Labelled series reach their index only with their samples."""
         try:
             self._backends.archive.labelled.refresh(REFRESH_TIMEOUT_S)
-        except Unavailable:
+        except (Unavailable, Damaged):  # The sack that is stuck may hold nothing that is looked for.
             self.warnings.append("The newest series may be missing, since measures are waiting in the queue.")
 
     def groups(self, kinds: Collection[str], page: slice, resource_type: str | None) -> list[Group]:

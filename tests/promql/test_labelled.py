@@ -12,7 +12,7 @@ from gnocchilite import _core
 from gnocchilite.query.promql.selection import planner
 from gnocchilite.query.promql.selection.stores import LabelledStore
 from tests.api.resource_support import member
-from tests.harness import Api
+from tests.harness import Api, expire_labelled
 from tests.promql.support import (
     API,
     STALE,
@@ -135,6 +135,7 @@ def test_replicas_are_one_series_in_summaries_too(api):
     hours = range(START + HOUR, end + 1, HOUR)
     for raw_timespan in ("400 days", "1 day"):
         api.ok("PATCH", "/v1/archive_policy/prometheus", {"raw_timespan": raw_timespan})
+        expire_labelled(api.backends.archive)
         for query, value in (("rate(hits[1h])", 10), ("count_over_time(hits[1h])", 240)):
             drawn = graph(api, query, hours[0], hours[-1], HOUR)
             assert drawn == pytest.approx(dict.fromkeys(hours, value), rel=0.01)
@@ -217,6 +218,7 @@ def test_deltas_read_back_as_totals_since_their_beginning(api):
     assert graph(api, "orders_total", times[0], times[-1], 240) == totals
     for raw_timespan in ("400 days", "1 day"):
         api.ok("PATCH", "/v1/archive_policy/prometheus", {"raw_timespan": raw_timespan})
+        expire_labelled(api.backends.archive)
         for at in (times[-1], times[-16], times[-200]):
             reply = post(api, "query", query="orders_total", time=at, stats="all").json
             assert (reply["data"]["result"][0]["value"][1], reply.get("warnings")) == (str(totals[at]), None)

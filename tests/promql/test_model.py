@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.harness import Api
+from tests.harness import Api, expire_labelled
 from tests.promql.support import add_policy, add_resource, named, post, roll_everything, write
 from tests.promql.test_zoom import MODELS
 
@@ -70,6 +70,7 @@ class Cloud:
 
     def shorten_the_samples(self):
         self.api.ok("PATCH", "/v1/archive_policy/prometheus", {"raw_timespan": "2 days"})
+        expire_labelled(self.api.backends.archive)
 
     def move_to_the_longer_policy(self):
         for resource in self.rng.sample(self.resources, 4):

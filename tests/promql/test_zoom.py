@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 from gnocchilite.query.promql.selection import planner
-from tests.harness import Api
+from tests.harness import Api, expire_labelled
 from tests.promql.support import STALE, add_policy, add_resource, named, post, roll_everything, write
 from tests.reference import change
 
@@ -73,6 +73,7 @@ def aged(tmp_path_factory):
     with closing(installation(tmp_path_factory.mktemp("aged"))) as api:
         for policy in ("prometheus", "tiers"):
             api.ok("PATCH", f"/v1/archive_policy/{policy}", {"raw_timespan": "1 day"})
+        expire_labelled(api.backends.archive)
         yield api
 
 

@@ -40,7 +40,7 @@ def change_rule(
     if not rule.selector:
         return change(), []
     labelled, settings, now_ns = archive.labelled, archive.indexer.settings, archive.clock()
-    labelled.expire_all()  # or a longer retention would bring back what had expired
+    labelled.seal_all()
     before, grace = labelled.retention(), GRACE_PREFIX + secrets.token_hex(8)
     # It comes first, so that no worker sees the new rules without it.
     settings.put(grace, now_ns + _GRACE_NS)

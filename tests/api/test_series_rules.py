@@ -79,3 +79,12 @@ def test_a_rule_that_can_match_nothing_is_refused(api):
         reply = api.call("POST", RULES, ADA | {"name": "new", **fields})
         assert reply.status_code == 400
         assert advice in reply.text.replace('\\"', '"')
+
+
+def test_a_longer_span_brings_back_no_sample_that_expired_a_moment_ago(api):
+    hour = NOW // DAY * DAY - 25 * DAY
+    write(api, [(named("m"), [(hour + 60 * n, n) for n in range(1, 60)])], "ada")
+    for raw_timespan in ("7 days", "400 days"):
+        api.ok("PATCH", "/v1/archive_policy/prometheus", {"raw_timespan": raw_timespan})
+    reply = post(api, "query", "ada", query="m[1h]", time=hour + 3600).json
+    assert len(reply["data"]["result"][0]["values"]) < 59

@@ -44,7 +44,7 @@ class PolicyRoutes:
         self._access.enforce(req.context.caller, "update archive policy", {"name": name})
         old = self._policies.get(name)
         new = parse_policy_change(read_json(req), old)
-        self._archive.labelled.expire_all()  # or a longer retention would bring back what had expired
+        self._archive.labelled.seal_all()
         new = self._policies.update(new)
         self._archive.refit_all()
         send_json(resp, policy_json(new))

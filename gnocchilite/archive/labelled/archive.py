@@ -1,6 +1,7 @@
 """All sacks' labelled series as one: reads, deletions and expiry begin here."""
 
 import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,8 +12,10 @@ from gnocchilite.archive.labelled.expiry import Drain, Expiry
 from gnocchilite.archive.labelled.reading import Reading
 from gnocchilite.archive.labelled.retention import CurrentRetention
 from gnocchilite.archive.sack import Sack, Stores
+from gnocchilite.archive.upkeep.expiry import NOTICE_NS
 from gnocchilite.indexer.changes import Position
 from gnocchilite.model.errors import Damaged, Unavailable
+from gnocchilite.model.time import SECOND_NS
 from gnocchilite.series.points import MAX_TIME_NS, Ints
 
 REFRESH_TIMEOUT_S = 30
@@ -58,12 +61,29 @@ class LabelledArchive:
         return is_final and expiry.advance(retention, max_rows)
 
     def expire_all(self) -> None:
-        """Around a change of policies or rules. Sealing, and what would take long, are left to metricd."""
+        """After a change of policies or rules. Sealing, and what would take long, are left to metricd."""
         for number in range(self._stores.placement.layout.sacks):
             self.forget(number)
-            # metricd reports a sack that it cannot clean either.
-            with suppress(Damaged, Unavailable):
-                self.expire(number, self._stores.tuning.request_rows)
+            self._expire_in_request(number)
+
+    def seal_all(self) -> None:
+        """Before such a change, or a longer retention would bring back what had expired.
+
+        If there are samples to seal, it waits for the notice to run out.
+        """
+        numbers = range(self._stores.placement.layout.sacks)
+        for number in numbers:
+            self.forget(number)
+        if waiting := [number for number in numbers if self._expire_in_request(number)]:
+            time.sleep(NOTICE_NS / SECOND_NS)
+            for number in waiting:
+                self._expire_in_request(number)
+
+    def _expire_in_request(self, number: int) -> bool:
+        # metricd reports a sack that it cannot clean either.
+        with suppress(Damaged, Unavailable):
+            return self.expire(number, self._stores.tuning.request_rows)
+        return False
 
     def forget(self, number: int) -> None:
         self._expiries.pop(number, None)

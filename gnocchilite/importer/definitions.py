@@ -27,7 +27,7 @@ def content_digest(entry: Any) -> int:
     """Equal for equal definitions, whichever side they come from."""
     content = dataclasses.replace(entry, id=0) if isinstance(entry, ArchivePolicy) else entry
     fields = msgspec.to_builtins(content, order="sorted")
-    # Without what Gnocchi does not have, so that the digests of the first release still hold.
+    # Without what Gnocchi does not have, so that a digest is the same from either side.
     theirs = {name: value for name, value in fields.items() if name not in _OUR_FIELDS}
     return digest(msgspec.json.encode(theirs, order="sorted"))
 

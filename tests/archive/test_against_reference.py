@@ -10,7 +10,7 @@ import pytest
 from gnocchilite.archive.format.manifest import Kind
 from gnocchilite.model.errors import Unavailable
 from tests.archive.bench import Bench
-from tests.archive.simulation import HOUR, Simulation
+from tests.archive.simulation import HOUR, POLICIES, Simulation
 
 
 class Crash(BaseException):
@@ -63,7 +63,7 @@ def test_reads_match_the_model_through_a_random_life(tmp_path, seed):
 
 def prepared(bench, operation):
     """A simulation in which `operation` has work to do."""
-    simulation = Simulation(bench, seed=7, metrics=5)
+    simulation = Simulation(bench, seed=7, metrics=len(POLICIES))
     worker = simulation.process()
     for round_ in range(7):
         simulation.post()

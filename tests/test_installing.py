@@ -20,6 +20,7 @@ from tests.servers.programs import ROOT, built_wheel, require_program, uv
 
 # A copy of the sources shares the crates that the clone has compiled.
 WARM = {"CARGO_TARGET_DIR": str(ROOT / "core/target")}
+BUILD_S = 1200  # for a test that compiles the core
 UNITS = ROOT / "etc/systemd"
 
 
@@ -50,13 +51,15 @@ def assert_installs_and_serves(requirement, tmp_path):
     assert_serves([tmp_path / "venv/bin/gnocchilite", "serve"], tmp_path / "elsewhere")
 
 
-@pytest.mark.slow
+@pytest.mark.deployed
+@pytest.mark.timeout(BUILD_S)
 def test_a_wheel_is_for_every_python_from_3_11_and_serves(tmp_path):
     assert "-cp311-abi3-" in built_wheel().name
     assert_installs_and_serves(built_wheel(), tmp_path)
 
 
 @pytest.mark.deployed
+@pytest.mark.timeout(BUILD_S)
 def test_a_git_url_installs_and_serves(tmp_path):
     assert_installs_and_serves(f"gnocchilite @ git+file://{ROOT}", tmp_path)
 
@@ -83,6 +86,7 @@ def test_the_command_of_the_unit_serves_and_stops_cleanly(tmp_path):
 
 
 @pytest.mark.deployed
+@pytest.mark.timeout(BUILD_S)
 def test_the_steps_of_the_containerfile_make_something_that_serves(tmp_path):
     """Each stage begins in the same empty folder, and this host stands in for its base image."""
     image, settings = tmp_path / "image", {}

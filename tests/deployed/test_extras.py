@@ -14,7 +14,7 @@ from tests.promql.support import PROTOBUF
 from tests.servers import Swift
 from tests.servers.programs import ROOT, built_wheel, uv
 
-pytestmark = pytest.mark.deployed
+pytestmark = [pytest.mark.deployed, pytest.mark.timeout(1200)]  # the first test compiles the core
 
 
 class Installed(Service):

@@ -44,7 +44,7 @@ def test_a_kept_folder_opens_and_goes_on(tmp_path, name):
         assert Checker(api.backends.archive, print).run()
 
 
-def test_the_first_release_s_pages_say_until_when_a_series_had_data(tmp_path):
+def test_pages_of_format_1_say_until_when_a_series_had_data(tmp_path):
     shutil.copytree(sample.FOLDERS / "format-1", tmp_path, dirs_exist_ok=True)
     with contextlib.closing(Api(tmp_path)) as api:
 
@@ -52,7 +52,8 @@ def test_the_first_release_s_pages_say_until_when_a_series_had_data(tmp_path):
             return set(data(api, "label/__name__/values", start=sample.START + start, end=sample.START + end))
 
         assert names(0, 600) == set(sample.VALUES)
-        assert names(3 * 3600, 4 * 3600) == set(sample.VALUES) - {"idle"}
+        assert names(2 * 3600, 4 * 3600) == set(sample.VALUES) - {"idle"}
+        assert names(3 * 3600, 4 * 3600) == set()
 
 
 def assert_serves_format_2(api):

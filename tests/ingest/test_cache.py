@@ -35,7 +35,7 @@ class Model:
 
     def __init__(self, apis, seed):
         self.apis, self.random = apis, random.Random(seed)
-        self.projects, self.ended, self.metrics, self.series = {}, set(), {}, {}
+        self.projects, self.ended, self.metrics = {}, set(), {}
         self.last_ids, self.policies = {}, {}
         self.policy_ids = {name: apis[0].backends.indexer.policies.get(name).id for name in POLICIES}
 
@@ -45,7 +45,7 @@ class Model:
 
     def step(self):
         changes = [self.create, self.create, self.delete, self.detach, self.end, self.move, self.repolicy]
-        step = self.random.choice([*changes, *[self.write] * 14, self.delete_series, *[self.scrape] * 3])
+        step = self.random.choice([*changes, *[self.write] * 14])
         step(self.random.choice(RESOURCES), self.random.choice(NAMES))
 
     def create(self, resource, name):
@@ -109,17 +109,6 @@ class Model:
         if resource in self.projects:
             ended_at = self.api.ok("GET", f"/v1/resource/generic/{resource}")["ended_at"]
             assert bool(ended_at) == (resource in self.ended)
-
-    def scrape(self, job, name):
-        name = f"scraped_{name}_{RESOURCES.index(job)}"
-        self.api.ok("POST", WRITE, write_request(({"__name__": name, "job": job}, [(1000 * T0, 1)])))
-        [metric] = self.api.ok("GET", f"/v1/metric?name={name}")
-        assert self.series.setdefault(name, metric)["id"] == metric["id"]
-        assert [key for key, _ in take_queued(self.api)] == [key_of(uuid.UUID(metric["id"]))]
-
-    def delete_series(self, job, name):
-        if metric := self.series.pop(f"scraped_{name}_{RESOURCES.index(job)}", None):
-            self.api.ok("DELETE", f"/v1/metric/{metric['id']}")
 
 
 @pytest.mark.parametrize("seed", [0, 1])

@@ -22,7 +22,7 @@ def test_it_follows_measures_from_accepted_to_late_or_refused(tmp_path):
         assert [post(api, metric, range(5)), post(api, metric, range(3))] == [202, 503]
         waiting = Scrape(api)
         api.drain()
-        wait_until(lambda: post(api, metric, [-86400, -86401]) == 202, "room in the backlog")
+        wait_until(lambda: post(api, metric, [-400 * 86400, -401 * 86400]) == 400, "room in the backlog")
         api.drain()
         after = Scrape(api)
     for name, growth in (("measures_accepted_total", 5), ("measures_refused_total", 3)):

@@ -44,9 +44,9 @@ def test_it_keeps_up_with_an_agent_and_heals_after_an_outage(visit, tmp_path):
         agent.kill()
 
         os.killpg(api.pid, signal.SIGSTOP)
+        page.select_option("#metric", "memory.used")  # now, as the controls go once a request has failed
         expect(page.locator("#outage")).to_contain_text("The API does not answer")
         os.killpg(api.pid, signal.SIGKILL)
-        page.select_option("#metric", "memory.used")
         expect(page.get_by_role("button", name="Try again").first).to_be_visible()
         service.start_api()
         expect(legend).to_contain_text("memory.used")
